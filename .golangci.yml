@@ -1,0 +1,10 @@
+version: "2"
+run:
+  build-tags: [grpcnotrace, system, cluster]
+  timeout: 15m
+linters:
+  enable: [bodyclose, errorlint, gocritic, misspell, nolintlint, revive, unconvert, usestdlibvars]
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]

@@ -1,0 +1,128 @@
+// Package corefile reads the parts of a Corefile that loopguard acts on: its own
+// directive and the forward lines. The plugin and the kubectl plugin share it.
+package corefile
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/coredns/caddy/caddyfile"
+	"github.com/coredns/coredns/plugin"
+
+	"github.com/loopguard/loopguard/internal/dnsname"
+)
+
+// Position is where something was written. Line is 0 for an environment variable.
+type Position struct {
+	File string
+	Line int
+}
+
+func (p Position) String() string {
+	if p.Line == 0 {
+		return p.File
+	}
+	return fmt.Sprintf("%s line %d", p.File, p.Line)
+}
+
+// PositionOf locates a token. Only imported tokens know their file; the rest are in mainFile.
+func PositionOf(mainFile string, token caddyfile.Token) Position {
+	if token.File != "" {
+		return Position{token.File, token.Line}
+	}
+	return Position{mainFile, token.Line}
+}
+
+// Error is a fault in the configuration. Its message includes the cure.
+type Error struct {
+	Position
+	Message string
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.File + ": " + e.Message
+	}
+	return fmt.Sprintf("%s:%d - %s", e.File, e.Line, e.Message)
+}
+
+// Block is a server block, as far as loopguard is concerned.
+type Block struct {
+	Zones    []string // normalised, none under another
+	Guard    *Guard   // nil if the block has neither loopguard nor loop
+	Forwards []Forward
+	Warnings []Error
+}
+
+// ParseBlock reads one block of the Corefile mainFile. envFallback is the value of
+// FallbackEnv. An error is an *Error.
+func ParseBlock(mainFile string, source caddyfile.ServerBlock, envFallback string) (Block, error) {
+	block := Block{Zones: outermostZones(source.Keys)}
+	var err error
+	if block.Forwards, err = ParseForwards(mainFile, source.Tokens["forward"]); err != nil {
+		return block, err
+	}
+	tokens := source.Tokens["loopguard"]
+	if tokens == nil {
+		tokens = source.Tokens["loop"]
+	}
+	if tokens == nil {
+		return block, nil
+	}
+	if block.Guard, err = ParseGuard(mainFile, tokens); err != nil {
+		return block, err
+	}
+	if err := block.adoptEnvFallback(envFallback); err != nil {
+		return block, err
+	}
+	err = block.pairFallbacks()
+	return block, err
+}
+
+func outermostZones(keys []string) []string {
+	var all, outermost []string
+	for _, key := range keys {
+		all = append(all, plugin.Host(key).NormalizeExact()...)
+	}
+	for _, zone := range all {
+		nested := slices.ContainsFunc(all, func(other string) bool { return other != zone && dnsname.Under(zone, other) })
+		if !nested && !slices.Contains(outermost, zone) {
+			outermost = append(outermost, zone)
+		}
+	}
+	return outermost
+}
+
+// Scopes returns the zones for which queries can reach both the block and the forward.
+func (b Block) Scopes(f Forward) []string {
+	var scopes []string
+	for _, zone := range b.Zones {
+		switch {
+		case f.Matches(zone):
+			scopes = append(scopes, zone)
+		case dnsname.Under(f.Zone, zone):
+			scopes = append(scopes, f.Zone)
+		}
+	}
+	return scopes
+}
+
+// CoversAll reports whether the forward is for the block's whole zone, rather than a private part of it.
+func (b Block) CoversAll(f Forward) bool {
+	return !slices.ContainsFunc(b.Zones, func(zone string) bool { return !dnsname.Under(zone, f.Zone) })
+}
+
+// ShadowedBy returns the earlier forward that takes every query meant for Forwards[index].
+func (b Block) ShadowedBy(index int) (Forward, bool) {
+	scopes := b.Scopes(b.Forwards[index])
+	for _, earlier := range b.Forwards[:index] {
+		leavesSome := func(scope string) bool {
+			return !earlier.Matches(scope) ||
+				slices.ContainsFunc(earlier.Except, func(except string) bool { return dnsname.Under(except, scope) })
+		}
+		if len(scopes) > 0 && !earlier.PassesOn() && !slices.ContainsFunc(scopes, leavesSome) {
+			return earlier, true
+		}
+	}
+	return Forward{}, false
+}

@@ -1,0 +1,115 @@
+package corefile
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/loopguard/loopguard/internal/dnsname"
+	"github.com/loopguard/loopguard/internal/resolvconf"
+)
+
+// FallbackEnv names the variable that supplies the fallback of root blocks that have none.
+const FallbackEnv = "LOOPGUARD_FALLBACK"
+
+// Fallback is the fallback option (Zone is empty) or the fallback_for option of one zone.
+type Fallback struct {
+	Zone string
+	To   []Target
+}
+
+// addFallback returns what is wrong with the targets, if anything.
+func (g *Guard) addFallback(zone string, targets []string, at Position) string {
+	index := slices.IndexFunc(g.Fallbacks, func(f Fallback) bool { return f.Zone == zone })
+	if index < 0 {
+		index, g.Fallbacks = len(g.Fallbacks), append(g.Fallbacks, Fallback{Zone: zone})
+	}
+	fallback := &g.Fallbacks[index]
+	for _, text := range targets {
+		target := ParseTarget(text, at)
+		switch {
+		case !target.Supported():
+			return fmt.Sprintf("bad fallback %q: forward speaks only dns://, tls://, https:// and quic://", text)
+		case target.Kind == HostName || target.Kind == Address && target.Addr.Port() == 0:
+			return fmt.Sprintf("bad fallback %q: write an IP address with an optional port, or the path of a resolv.conf "+
+				"(a host name cannot be looked up while DNS loops)", text)
+		case len(fallback.To) == resolvconf.MaxServers:
+			return fmt.Sprintf("more than %d fallbacks, which is all that forward takes: remove some", resolvconf.MaxServers)
+		}
+		fallback.To = append(fallback.To, target)
+	}
+	return ""
+}
+
+func (b *Block) adoptEnvFallback(value string) error {
+	targets := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	named := slices.ContainsFunc(b.Guard.Fallbacks, func(f Fallback) bool { return f.Zone == "" })
+	if len(targets) == 0 || named || !slices.Contains(b.Zones, ".") {
+		return nil
+	}
+	at := Position{File: FallbackEnv}
+	if problem := b.Guard.addFallback("", targets, at); problem != "" {
+		return &Error{at, problem}
+	}
+	return nil
+}
+
+// pairFallbacks gives each forward the fallbacks that may stand in for it.
+func (b *Block) pairFallbacks() error {
+	for _, fallback := range b.Guard.Fallbacks {
+		used := false
+		for i := range b.Forwards {
+			forward := &b.Forwards[i]
+			if !b.standsInFor(fallback, *forward) {
+				continue
+			}
+			used = true
+			allowed, err := b.withoutDowngrade(fallback, *forward)
+			if err != nil {
+				return err
+			}
+			forward.Fallbacks = append(forward.Fallbacks, allowed)
+		}
+		if at := fallback.To[0].Position; !used && at.File != FallbackEnv {
+			b.Warnings = append(b.Warnings, Error{at, "this fallback stands in for no forward of the block, so it is never used: " +
+				"fallback needs a forward for the block's whole zone, and fallback_for one that takes its zone"})
+		}
+	}
+	return nil
+}
+
+func (b *Block) standsInFor(fallback Fallback, forward Forward) bool {
+	if fallback.Zone == "" {
+		return b.CoversAll(forward)
+	}
+	return slices.ContainsFunc(b.Scopes(forward), func(scope string) bool {
+		if dnsname.Under(fallback.Zone, scope) {
+			return forward.Matches(fallback.Zone)
+		}
+		// A longer match that also holds the whole scope leaves this one nothing.
+		return dnsname.Under(scope, fallback.Zone) && !slices.ContainsFunc(b.Guard.Fallbacks, func(other Fallback) bool {
+			return len(other.Zone) > len(fallback.Zone) && dnsname.Under(scope, other.Zone)
+		})
+	})
+}
+
+func (b *Block) withoutDowngrade(fallback Fallback, forward Forward) (Fallback, error) {
+	if !forward.Encrypted() || b.Guard.AllowPlaintext {
+		return fallback, nil
+	}
+	allowed := Fallback{Zone: fallback.Zone}
+	for _, target := range fallback.To {
+		if target.Encrypted() {
+			allowed.To = append(allowed.To, target)
+			continue
+		}
+		problem := Error{target.Position, fmt.Sprintf("the plaintext fallback %s is not used for the encrypted forward at %s: "+
+			"use a tls://, https:// or quic:// fallback, or add allow_plaintext to loopguard", target.Text, forward.Position)}
+		if target.File != FallbackEnv {
+			return allowed, &problem
+		}
+		b.Warnings = append(b.Warnings, problem)
+	}
+	return allowed, nil
+}
