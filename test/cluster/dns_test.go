@@ -1,0 +1,82 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+	"github.com/stretchr/testify/assert"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	clusterName = "kubernetes.default.svc.cluster.local."
+	outsideName = "www.example.test."
+	// queryTimeout is glibc's, so a query counts as lost just when a real client would lose it.
+	queryTimeout = 5 * time.Second
+)
+
+// dial connects from a host's network namespace.
+func (c *testCluster) dial(host, network, address string) (net.Conn, error) {
+	namespace, err := os.Open("/run/netns/" + c.prefix + "-" + host)
+	if err != nil {
+		return nil, err
+	}
+	defer namespace.Close()
+
+	var conn net.Conn
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
+		err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
+		if err == nil {
+			conn, err = net.DialTimeout(network, address, queryTimeout)
+		}
+		done <- err
+	}()
+	err = <-done
+	return conn, err
+}
+
+// ask sends one query over UDP from a new socket on a host, with no retry.
+func (c *testCluster) ask(host, server, name string, qtype uint16) (*dns.Msg, error) {
+	conn, err := c.dial(host, "udp", net.JoinHostPort(server, "53"))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	client := dns.Client{Timeout: queryTimeout}
+	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name, qtype), &dns.Conn{Conn: conn})
+	return reply, err
+}
+
+// resolves returns an error unless the server answers name with the address want.
+func (c *testCluster) resolves(host, server, name, want string) error {
+	reply, err := c.ask(host, server, name, dns.TypeA)
+	if err != nil {
+		return fmt.Errorf("%s from %s: %w", name, host, err)
+	}
+	for _, record := range reply.Answer {
+		if a, ok := record.(*dns.A); ok && a.A.String() == want {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s from %s: got %s %v, want %s", name, host, dns.RcodeToString[reply.Rcode], reply.Answer, want)
+}
+
+// awaitDNS waits until cluster DNS resolves a cluster name and an outside name from every node.
+func (c *testCluster) awaitDNS(t testing.TB) {
+	t.Helper()
+	eventually(t, func(t *assert.CollectT) {
+		for _, node := range nodes {
+			assert.NoError(t, c.resolves(node, clusterDNS, clusterName, apiServiceIP))
+			assert.NoError(t, c.resolves(node, clusterDNS, outsideName, outsideIP))
+		}
+	})
+}
