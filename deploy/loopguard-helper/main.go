@@ -1,0 +1,38 @@
+// Command loopguard-helper does the chart's small jobs, so that the chart needs only one image.
+package main
+
+import (
+	"context"
+	"errors"
+	"log"
+	"os"
+	"time"
+)
+
+const usage = `usage:
+  loopguard-helper rebalance NAMESPACE SELECTOR    evict one replica that shares a node needlessly
+  loopguard-helper other-nameservers FROM TO IPS   copy a resolv.conf's nameservers, less the node's own
+  loopguard-helper await-answer IP NAME            wait until the resolver at IP knows NAME`
+
+const timeLimit = 90 * time.Second
+
+func main() {
+	log.SetFlags(0)
+	if err := run(os.Args[1:]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(args []string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeLimit)
+	defer cancel()
+	switch {
+	case len(args) == 3 && args[0] == "rebalance":
+		return rebalance(ctx, args[1], args[2])
+	case len(args) == 4 && args[0] == "other-nameservers":
+		return writeOtherNameservers(args[1], args[2], args[3])
+	case len(args) == 3 && args[0] == "await-answer":
+		return awaitAnswer(ctx, args[1], args[2])
+	}
+	return errors.New(usage)
+}
