@@ -11,7 +11,7 @@ import (
 
 const usage = `usage:
   loopguard-helper rebalance NAMESPACE SELECTOR    evict one replica that shares a node needlessly
-  loopguard-helper other-nameservers FROM TO IPS   copy a resolv.conf's nameservers, less the node's own
+  loopguard-helper other-nameservers FROM TO IP    copy a resolv.conf, less the nameserver IP
   loopguard-helper await-answer IP NAME            wait until the resolver at IP knows NAME`
 
 const timeLimit = 90 * time.Second

@@ -1,0 +1,188 @@
+# Cases for `promtool test rules`.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a loop fires once for all listeners, and ends with the loop
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_upstream_looping{instance="a", server="dns://:53", zone=".", to="127.0.0.53:53"}'
+        values: 0 1x4 0x4
+      - series: 'coredns_loopguard_upstream_looping{instance="a", server="tls://:853", zone=".", to="127.0.0.53:53"}'
+        values: 0 1x4 0x4
+      - series: 'coredns_loopguard_upstream_looping{instance="a", server="dns://:53", zone=".", to="192.0.2.53:53"}'
+        values: 0x10
+    alert_rule_test:
+      - {alertname: LoopguardForwardingLoop, eval_time: 1m, exp_alerts: []}
+      - alertname: LoopguardForwardingLoop
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: ., to: "127.0.0.53:53"}
+            exp_annotations:
+              summary: 'Upstream 127.0.0.53:53 of a loops for zone .'
+              runbook: docs/monitoring.md#loopguardforwardingloop
+      - {alertname: LoopguardForwardingLoop, eval_time: 6m, exp_alerts: []}
+
+  - name: only a lasting fallback fires
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_fallback_active{instance="a", zone="."}'
+        values: 1x10
+      - series: 'coredns_loopguard_fallback_active{instance="b", zone="."}'
+        values: 1x2 0x7
+    alert_rule_test:
+      - {alertname: LoopguardFallbackActive, eval_time: 4m, exp_alerts: []}
+      - alertname: LoopguardFallbackActive
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: .}
+            exp_annotations:
+              summary: 'a serves zone . from its fallback'
+              runbook: docs/monitoring.md#loopguardfallbackactive
+
+  - name: a zone with no upstream fires while another zone is fine
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_usable_upstreams{instance="a", zone="."}'
+        values: 2x10
+      - series: 'coredns_loopguard_usable_upstreams{instance="a", zone="corp.example."}'
+        values: 1 0x4 1x4
+    alert_rule_test:
+      - {alertname: LoopguardNoUsableUpstream, eval_time: 0m, exp_alerts: []}
+      - alertname: LoopguardNoUsableUpstream
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, zone: corp.example.}
+            exp_annotations:
+              summary: 'a answers SERVFAIL for zone corp.example.'
+              runbook: docs/monitoring.md#loopguardnousableupstream
+      - {alertname: LoopguardNoUsableUpstream, eval_time: 6m, exp_alerts: []}
+
+  - name: a normal start is quiet, and one that never syncs fires
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_api_state{instance="a", state="syncing"}'
+        values: 1x10
+      - series: 'coredns_loopguard_api_state{instance="b", state="syncing"}'
+        values: 1 0x9
+      - series: 'coredns_loopguard_api_state{instance="b", state="synced"}'
+        values: 0 1x9
+    alert_rule_test:
+      - {alertname: LoopguardAPIUnsynced, eval_time: 1m, exp_alerts: []}
+      - alertname: LoopguardAPIUnsynced
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, state: syncing}
+            exp_annotations:
+              summary: 'a has never synced with the Kubernetes API'
+              runbook: docs/monitoring.md#loopguardapiunsynced
+      - {alertname: LoopguardAPIStale, eval_time: 5m, exp_alerts: []}
+
+  - name: a short outage of the API is quiet, and a long one fires
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_api_state{instance="a", state="stale"}'
+        values: 0 1 0 1x4 0x3
+    alert_rule_test:
+      - {alertname: LoopguardAPIStale, eval_time: 2m, exp_alerts: []}
+      - alertname: LoopguardAPIStale
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, state: stale}
+            exp_annotations:
+              summary: 'a has lost the Kubernetes API and answers from old data'
+              runbook: docs/monitoring.md#loopguardapistale
+      - {alertname: LoopguardAPIUnsynced, eval_time: 5m, exp_alerts: []}
+      - {alertname: LoopguardAPIStale, eval_time: 8m, exp_alerts: []}
+
+  - name: a failed reload fires until the restart, and not for stock CoreDNS
+    interval: 1m
+    input_series:
+      - series: 'coredns_reload_failed_total{instance="a"}'
+        values: 0 1x60 0x5
+      - series: 'coredns_loopguard_build_info{instance="a"}'
+        values: 1x70
+      - series: 'coredns_reload_failed_total{instance="stock"}'
+        values: 1x70
+    alert_rule_test:
+      - {alertname: LoopguardReloadFailed, eval_time: 0m, exp_alerts: []}
+      - alertname: LoopguardReloadFailed
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: 'a could not load a changed Corefile'
+              runbook: docs/monitoring.md#loopguardreloadfailed
+      - {alertname: LoopguardReloadFailed, eval_time: 63m, exp_alerts: []}
+
+  - name: replicas on one node fire until one moves, whatever runs on the other nodes
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_build_info{instance="a", node="n1"}'
+        values: 1x30
+      - series: 'coredns_loopguard_build_info{instance="b", node="n1"}'
+        values: 1x20 stale
+      - series: 'coredns_loopguard_build_info{instance="c", node="n2"}'
+        values: _x21 1x9
+      - series: 'coredns_loopguard_build_info{instance="resolver", node="n2"}'
+        values: 1x30
+      - series: 'coredns_loopguard_usable_upstreams{instance="resolver", node="n2", view="loopguard-node"}'
+        values: 1x30
+      - series: 'kube_node_info{node="n1"}'
+        values: 1x30
+      - series: 'kube_node_info{node="n2"}'
+        values: 1x30
+    alert_rule_test:
+      - {alertname: LoopguardReplicasOnOneNode, eval_time: 14m, exp_alerts: []}
+      - alertname: LoopguardReplicasOnOneNode
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1}
+            exp_annotations:
+              summary: 'Every replica of cluster DNS is on node n1'
+              runbook: docs/monitoring.md#loopguardreplicasononenode
+      - {alertname: LoopguardReplicasOnOneNode, eval_time: 22m, exp_alerts: []}
+
+  - name: a cluster of one node is quiet
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_build_info{instance="a", node="n1"}'
+        values: 1x30
+      - series: 'coredns_loopguard_build_info{instance="b", node="n1"}'
+        values: 1x30
+      - series: 'kube_node_info{node="n1"}'
+        values: 1x30
+    alert_rule_test:
+      - {alertname: LoopguardReplicasOnOneNode, eval_time: 20m, exp_alerts: []}
+
+  - name: targets with no node label are quiet
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_build_info{instance="a"}'
+        values: 1x30
+      - series: 'coredns_loopguard_build_info{instance="b"}'
+        values: 1x30
+    alert_rule_test:
+      - {alertname: LoopguardReplicasOnOneNode, eval_time: 20m, exp_alerts: []}
+      - {alertname: LoopguardNoReplica, eval_time: 20m, exp_alerts: []}
+
+  - name: no replica fires when the last one goes, though a node resolver runs
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_build_info{instance="a", node="n1"}'
+        values: 1x2 stale
+      - series: 'coredns_loopguard_build_info{instance="b", node="n2"}'
+        values: 1x6 stale
+      - series: 'coredns_loopguard_build_info{instance="resolver", node="n2"}'
+        values: 1x30
+      - series: 'coredns_loopguard_usable_upstreams{instance="resolver", node="n2", view="loopguard-node"}'
+        values: 1x30
+    alert_rule_test:
+      - {alertname: LoopguardNoReplica, eval_time: 6m, exp_alerts: []}
+      - {alertname: LoopguardNoReplica, eval_time: 8m, exp_alerts: []}
+      - alertname: LoopguardNoReplica
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: 'Prometheus reaches no replica of cluster DNS'
+              runbook: docs/monitoring.md#loopguardnoreplica

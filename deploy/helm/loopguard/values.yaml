@@ -1,0 +1,89 @@
+# No image is published: `make image` or `make push` builds one.
+image:
+  repository: loopguard
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Resolvers to use while every nameserver of the node loops, such as [192.0.2.53].
+# With none, outside names then get SERVFAIL.
+fallback: []
+
+clusterDomain: cluster.local
+
+# Zones with servers of their own, such as {corp.example: [192.0.2.54]}.
+stubDomains: {}
+
+# Replaces the built-in Corefile; stubDomains are still appended. It needs `health` and `ready`
+# on their default ports. Pass a file with --set-file corefile=PATH.
+corefile: ""
+
+service:
+  # The Service that the kubelets' clusterDNS points at.
+  name: kube-dns
+  # That Service's selector. The pods get these labels.
+  selector:
+    k8s-app: kube-dns
+  # Helm makes the Service by itself when it sees that the cluster has none.
+  # Set this where it cannot look, as with `helm template`.
+  create: false
+  # The kubelets' clusterDNS, for a Service that the chart makes. Empty: ask kubeadm's records.
+  clusterIP: ""
+
+replicas: 2
+resources:
+  requests:
+    cpu: 100m
+    memory: 70Mi
+  limits:
+    memory: 170Mi
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  # Kubernetes' own default is to wait 300 s.
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+
+# One replica at a time may be evicted. Left out on a cluster of one node, whose drain it would block.
+disruptionBudget:
+  enabled: true
+
+# A CronJob that moves a replica when two share a node and another node could take one.
+rebalance:
+  enabled: true
+  schedule: "*/2 * * * *"
+
+# A resolver on each node's own address, port 53, that lets the node resolve cluster names.
+node:
+  enabled: false
+  # Further zones to send to cluster DNS, beside clusterDomain and stubDomains.
+  domains: []
+  # The pod networks. Pods that inherit the node's resolv.conf, such as cluster DNS, are answered
+  # only from here. Empty: ask kubeadm's records, then the nodes.
+  podCIDRs: []
+  # Ports on the node.
+  ports:
+    metrics: 9153
+    health: 9154
+  nodeSelector:
+    kubernetes.io/os: linux
+  resources:
+    requests:
+      cpu: 25m
+      memory: 40Mi
+    limits:
+      memory: 170Mi
+
+monitoring:
+  # prometheus.io/scrape and prometheus.io/port on the pods.
+  annotations: true
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  prometheusRule: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels for the three above, such as {release: kube-prometheus-stack}.
+  labels: {}
