@@ -26,10 +26,11 @@ type block struct {
 	ownsLoop   bool // its `loop` line, if any, is our alias
 
 	tail coreplugin.Handler
-	site report.Site
+	site func() report.Site // valid once the servers have been made
 
 	mu    sync.Mutex // a signal can stop the server while it starts
 	guard *guard.Guard
+	api   apiWatch
 }
 
 // wire puts the block's handler directly before its forwards, wherever plugin.cfg has loopguard.
@@ -43,6 +44,7 @@ func (b *block) wire(inst *instance) error {
 	}
 
 	config := dnsserver.GetConfig(&b.controller)
+	b.site = sync.OnceValue(func() report.Site { return siteOf(b.controller) })
 	// CoreDNS calls these closures once for each listener, so they must start nothing.
 	config.Plugin = slices.Insert(config.Plugin, max(0, len(config.Plugin)-len(b.parsed.Forwards)), func(next coreplugin.Handler) coreplugin.Handler {
 		b.tail = forwarder.SkipStock(next)
@@ -50,6 +52,9 @@ func (b *block) wire(inst *instance) error {
 	})
 	if b.source.Tokens["cache"] != nil && len(b.parsed.Forwards) > 0 {
 		config.Plugin = slices.Insert(config.Plugin, 0, func(next coreplugin.Handler) coreplugin.Handler { return explainer{b, next} })
+	}
+	if b.source.Tokens["kubernetes"] != nil && b.parsed.Guard.APISync {
+		b.wireAPI(config, inst)
 	}
 	b.controller.OnStartup(func() error {
 		if err := b.start(config, inst.predecessors); err != nil {
@@ -61,11 +66,10 @@ func (b *block) wire(inst *instance) error {
 }
 
 func (b *block) start(config *dnsserver.Config, candidates []*block) error {
-	b.site = siteOf(b.controller)
 	tap, _ := config.Handler("dnstap").(*dnstap.Dnstap)
 	settings := guard.Config{
 		Forwarding: forwarder.Config{Block: b.parsed, Root: config.Root, Tail: b.tail, Tap: tap},
-		Upstreams:  b.upstreams, Site: b.site, Around: surroundings(config), Log: log, Metrics: collector,
+		Upstreams:  b.upstreams, Site: b.site(), Around: surroundings(config), Log: log, Metrics: collector,
 	}
 	for _, old := range candidates {
 		if b.succeeds(old) {
@@ -84,7 +88,7 @@ func (b *block) succeeds(old *block) bool {
 	overlap := func(a, b []string) bool {
 		return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
 	}
-	return b.site.View == old.site.View && overlap(b.site.Servers, old.site.Servers) && overlap(b.parsed.Zones, old.parsed.Zones)
+	return b.site().View == old.site().View && overlap(b.site().Servers, old.site().Servers) && overlap(b.parsed.Zones, old.parsed.Zones)
 }
 
 func (b *block) stop() {
@@ -92,5 +96,8 @@ func (b *block) stop() {
 	defer b.mu.Unlock()
 	if b.guard != nil {
 		b.guard.Stop()
+	}
+	if b.api.stop != nil {
+		b.api.stop()
 	}
 }

@@ -61,7 +61,7 @@ func (j *Journal[K]) Sync(log Logger, faults []Fault[K], now time.Time) (ended [
 			log.Warning(fault.Text)
 			e.logged = now
 		case now.Sub(e.logged) >= RemindEvery:
-			log.Warning(fault.Text + " This has lasted " + now.Sub(e.since).Round(time.Second).String() + ".")
+			log.Warning(fault.Text + lasted(now.Sub(e.since)))
 			e.logged = now
 		}
 		e.text, e.ended = fault.Text, fault.Ended
@@ -75,3 +75,5 @@ func (j *Journal[K]) Sync(log Logger, faults []Fault[K], now time.Time) (ended [
 	j.entries = current
 	return ended
 }
+
+func lasted(d time.Duration) string { return " This has lasted " + d.Round(time.Second).String() + "." }

@@ -1,0 +1,123 @@
+// Package apisync works out, from the requests of the kubernetes plugin, whether its cache is
+// in sync and why not. It is pure: the caller brings the events and the time, and does the locking.
+package apisync
+
+import (
+	"time"
+
+	"github.com/loopguard/loopguard/internal/advice"
+)
+
+// Stream is one list-and-watch. With multicluster, endpointslices has two, which differ in Selector.
+type Stream struct{ Resource, Group, Selector string }
+
+// Kind is the kind of a request.
+type Kind int
+
+// The kinds.
+const (
+	List         Kind = iota
+	InitialWatch      // a watch that starts with a list; if it is refused, client-go falls back on List
+	Watch
+)
+
+// Failure is why a request failed. Detail never holds a credential, or text from the server.
+type Failure struct {
+	Reason advice.APIReason
+	Detail string
+}
+
+type stream struct {
+	kind                Kind      // of the latest request
+	requested           time.Time // zero once it has a response
+	connected           bool
+	answered            time.Time // zero once the response has ended
+	lastContact         time.Time
+	lostAt              time.Time // since when it has had no steady watch
+	everWatched         bool
+	listDenied          bool
+	watchDenied         bool
+	failure             Failure
+	failedAt, failSince time.Time
+	watchFailed         bool // a plain watch failed, which no successful list makes good
+}
+
+// Tracker follows one kubernetes plugin.
+type Tracker struct {
+	started     time.Time
+	streams     map[Stream]*stream
+	lastSuccess time.Time
+	state       State
+}
+
+// NewTracker returns a Tracker in the Syncing state.
+func NewTracker(now time.Time) *Tracker {
+	return &Tracker{started: now, streams: map[Stream]*stream{}, state: Syncing}
+}
+
+// Requested records the start of a request. The other events are about the stream's latest request.
+func (t *Tracker) Requested(id Stream, kind Kind, now time.Time) {
+	if t.streams[id] == nil {
+		t.streams[id] = &stream{lostAt: now}
+	}
+	s := t.streams[id]
+	t.Ended(id, false, now)
+	s.kind, s.requested, s.connected = kind, now, false
+}
+
+// Connected records that the request has a connection.
+func (t *Tracker) Connected(id Stream) { t.streams[id].connected = true }
+
+// Succeeded records a good response. For a watch, it is now open.
+func (t *Tracker) Succeeded(id Stream, now time.Time) {
+	s := t.streams[id]
+	s.requested, s.answered, s.lastContact, t.lastSuccess = time.Time{}, now, now, now
+	if s.kind == List {
+		s.listDenied = false
+	} else {
+		s.listDenied, s.watchDenied, s.watchFailed = false, false, false
+	}
+	if !s.watchFailed {
+		s.failure, s.failSince = Failure{}, time.Time{}
+	}
+}
+
+// Failed records an error or a bad response. A zero Failure is one that means nothing.
+func (t *Tracker) Failed(id Stream, failure Failure, now time.Time) {
+	s := t.streams[id]
+	if failure != (Failure{}) {
+		if s.failSince.IsZero() {
+			s.failSince = s.requested
+		}
+		s.failure, s.failedAt = failure, now
+		s.watchFailed = s.watchFailed || s.kind == Watch
+	}
+	if failure.Reason == advice.Forbidden {
+		s.listDenied, s.watchDenied = s.listDenied || s.kind == List, s.watchDenied || s.kind != List
+	}
+	s.requested = time.Time{}
+}
+
+// Received records data in a response.
+func (t *Tracker) Received(id Stream, now time.Time) { t.streams[id].lastContact = now }
+
+// Ended records the end of a good response. pingLost means that the connection was given up for dead.
+func (t *Tracker) Ended(id Stream, pingLost bool, now time.Time) {
+	s := t.streams[id]
+	if s.steady(now) {
+		s.lostAt, s.everWatched = now, true
+	}
+	if pingLost && s.watching() {
+		// client-go took up to 45 s to notice, so most of the grace period is already spent.
+		s.lostAt = now.Add(graceAfterPing - Grace)
+		s.failure, s.failedAt, s.failSince = NoReply, now, now
+	}
+	s.answered = time.Time{}
+}
+
+func (s *stream) watching() bool { return s.kind != List && !s.answered.IsZero() }
+
+// steady tells a real watch from one that the server accepts and ends at once with an error.
+func (s *stream) steady(now time.Time) bool {
+	return s.watching() && now.Sub(s.answered) >= steadyAfter
+}

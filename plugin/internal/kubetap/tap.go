@@ -1,0 +1,113 @@
+package kubetap
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"sync"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/loopguard/loopguard/plugin/internal/apisync"
+)
+
+// Tap is safe for concurrent use.
+type Tap struct {
+	Address   string // of the API server
+	hasSynced func() bool
+
+	mu      sync.Mutex // guards both
+	tracker *apisync.Tracker
+	latest  map[apisync.Stream]*exchange
+}
+
+func newTap(address string, hasSynced func() bool) *Tap {
+	return &Tap{Address: address, hasSynced: hasSynced, tracker: apisync.NewTracker(time.Now()), latest: map[apisync.Stream]*exchange{}}
+}
+
+// Status returns the present state.
+func (t *Tap) Status() apisync.Status {
+	hasSynced := t.hasSynced()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.tracker.Status(hasSynced, time.Now())
+}
+
+// exchange is one request, and then the body of its response.
+type exchange struct {
+	io.ReadCloser
+	tap    *Tap
+	stream apisync.Stream
+}
+
+func (t *Tap) begin(stream apisync.Stream, kind apisync.Kind) *exchange {
+	e := &exchange{tap: t, stream: stream}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.latest[stream] = e
+	t.tracker.Requested(stream, kind, time.Now())
+	return e
+}
+
+// record drops the late events of a request that the next one has replaced.
+func (e *exchange) record(event func(*apisync.Tracker, time.Time)) {
+	e.tap.mu.Lock()
+	defer e.tap.mu.Unlock()
+	if e.tap.latest[e.stream] == e {
+		event(e.tap.tracker, time.Now())
+	}
+}
+
+func (e *exchange) Read(p []byte) (int, error) {
+	n, err := e.ReadCloser.Read(p)
+	e.record(func(t *apisync.Tracker, now time.Time) {
+		if n > 0 {
+			t.Received(e.stream, now)
+		}
+		if err != nil {
+			t.Ended(e.stream, utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err), now)
+		}
+	})
+	return n, err
+}
+
+func (e *exchange) Close() error {
+	e.record(func(t *apisync.Tracker, now time.Time) { t.Ended(e.stream, false, now) })
+	return e.ReadCloser.Close()
+}
+
+// transport changes nothing in a request or a response.
+type transport struct {
+	next http.RoundTripper
+	tap  *Tap
+}
+
+// WrappedRoundTripper lets client-go reach the transport underneath.
+func (tr transport) WrappedRoundTripper() http.RoundTripper { return tr.next }
+
+func (tr transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	stream, kind := apisync.Identify(request.URL)
+	e := tr.tap.begin(stream, kind)
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+		e.record(func(t *apisync.Tracker, _ time.Time) { t.Connected(stream) })
+	}}
+	response, err := tr.next.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
+
+	e.record(func(t *apisync.Tracker, now time.Time) {
+		switch {
+		case utilnet.IsHTTP2ConnectionLost(err):
+			t.Failed(stream, apisync.NoReply, now)
+		case err != nil:
+			t.Failed(stream, apisync.FromError(err), now)
+		case response.StatusCode != http.StatusOK:
+			t.Failed(stream, apisync.FromStatus(response.StatusCode, kind), now)
+		default:
+			t.Succeeded(stream, now)
+		}
+	})
+	if err == nil && response.StatusCode == http.StatusOK {
+		e.ReadCloser, response.Body = response.Body, e
+	}
+	return response, err
+}

@@ -1,0 +1,122 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/plugin/internal/apisync"
+)
+
+// quietReload is how long a reload may take to sync again without a word.
+const quietReload = 7 * time.Second
+
+// API logs and exports the API sync of one block. Only one goroutine may call Update.
+type API struct {
+	collector *Collector
+	site      Site
+	zone      string
+	address   string
+	status    atomic.Pointer[apisync.Status]
+
+	state                     apisync.State     // as last logged
+	told                      []apisync.Problem // in this state
+	since, logged, quietUntil time.Time
+}
+
+// AddAPI starts exporting, until Close. wasSynced is true in a reload of a block that was in sync, and created is when that began.
+func (c *Collector) AddAPI(site Site, zone, address string, wasSynced bool, created time.Time) *API {
+	a := &API{collector: c, site: site, zone: zone, address: address}
+	a.status.Store(&apisync.Status{State: apisync.Syncing})
+	if wasSynced {
+		a.state, a.quietUntil = apisync.Synced, created.Add(quietReload)
+		a.status.Store(&apisync.Status{State: apisync.Synced})
+	}
+	c.add(a)
+	return a
+}
+
+// Close removes the series.
+func (a *API) Close() { a.collector.remove(a) }
+
+// State returns the exported state.
+func (a *API) State() apisync.State { return a.status.Load().State }
+
+// Update logs a new state or a new problem, and reminds of one that lasts.
+func (a *API) Update(log Logger, status apisync.Status, now time.Time) {
+	if status.State == apisync.Syncing && len(status.Problems) == 0 && now.Before(a.quietUntil) {
+		status.State = a.state
+	}
+	a.status.Store(&status)
+
+	isNew := func(p apisync.Problem) bool { return !slices.Contains(a.told, p) }
+	line := a.describe(status)
+	switch {
+	case status.State != a.state:
+		a.state, a.told, a.since = status.State, nil, now
+	case slices.ContainsFunc(status.Problems, isNew):
+	case status.State != apisync.Synced && now.Sub(a.logged) >= RemindEvery:
+		line += lasted(now.Sub(a.since))
+	default:
+		return
+	}
+	a.logged = now
+	for _, problem := range status.Problems {
+		if isNew(problem) {
+			a.told = append(a.told, problem)
+		}
+	}
+	if len(status.Problems) == 0 && status.State != apisync.Stale {
+		log.Info(line)
+	} else {
+		log.Warning(line)
+	}
+}
+
+func (a *API) describe(status apisync.Status) string {
+	line := fmt.Sprintf("Kubernetes API %s is %s", a.address, status.State)
+	if len(status.Problems) == 0 {
+		return line + "."
+	}
+	var causes, cures, resources []string
+	for i, problem := range status.Problems {
+		resources = append(resources, problem.Resource)
+		if i+1 < len(status.Problems) && status.Problems[i+1].Failure == problem.Failure {
+			continue
+		}
+		causes, resources = append(causes, fmt.Sprintf("%s: %s (%s)", strings.Join(resources, ", "), problem.Reason, problem.Detail)), nil
+		if cure := problem.Reason.Cure(); !slices.Contains(cures, cure) {
+			cures = append(cures, cure)
+		}
+	}
+	line += ": " + strings.Join(causes, "; ") + ". " + strings.Join(cures, " ")
+	if status.State == apisync.Stale {
+		line += " Until then, answers about Services may be out of date."
+	}
+	return line
+}
+
+func (a *API) sample() samples {
+	all, status := samples{}, a.status.Load()
+	set := func(value float64, f *family, values ...string) {
+		for _, s := range a.site.series(f, append([]string{a.zone}, values...)...) {
+			all[s] = value
+		}
+	}
+	for _, state := range apisync.States {
+		set(oneIf(state == status.State), apiState, string(state))
+	}
+	for resource, contact := range status.LastContact {
+		set(float64(max(0, contact.Unix())), apiLastContact, resource)
+		for _, reason := range advice.APIReasons {
+			set(0, apiProblem, resource, string(reason))
+		}
+	}
+	for _, problem := range status.Problems {
+		set(1, apiProblem, problem.Resource, string(problem.Reason))
+	}
+	return all
+}
