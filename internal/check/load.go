@@ -1,0 +1,234 @@
+package check
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coredns/caddy/caddyfile"
+
+	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/internal/finding"
+)
+
+// Config is a Corefile with its imports and variables filled in.
+type Config struct {
+	Blocks   []*Block
+	Findings []finding.Finding // from reading it
+	files    Files
+	folder   string
+	partial  bool
+}
+
+// Block is a server block.
+type Block struct {
+	corefile.Block
+	corefile.Position
+	Keys       []Key
+	Directives []Directive
+	unresolved bool // its zones or its guard depend on an unknown variable
+}
+
+// Directive is one use of a plugin.
+type Directive struct {
+	corefile.Position
+	Name       string
+	Args       []string
+	Options    []corefile.Option
+	tokens     []caddyfile.Token
+	unresolved bool
+}
+
+// Find returns the block's first directive with one of the names, or nil.
+func (b *Block) Find(names ...string) *Directive {
+	if i := slices.IndexFunc(b.Directives, func(d Directive) bool { return slices.Contains(names, d.Name) }); i >= 0 {
+		return &b.Directives[i]
+	}
+	return nil
+}
+
+// Option returns the arguments of every option with this name, and whether there is one.
+func (d *Directive) Option(name string) (args []string, found bool) {
+	for _, option := range d.Options {
+		if option.Name == name {
+			args, found = append(args, option.Args...), true
+		}
+	}
+	return args, found
+}
+
+// Mentions reports whether any word of the directive contains text.
+func (d *Directive) Mentions(text string) bool {
+	return slices.ContainsFunc(d.tokens, func(t caddyfile.Token) bool { return strings.Contains(strings.ReplaceAll(t.Text, `\`, ""), text) })
+}
+
+// Load reads a Corefile as CoreDNS would. It never fails: faults become Findings.
+func Load(source Source, files Files, env Env) *Config {
+	e := expander{files: files, env: env, snippets: map[string][]word{}, unset: map[string]bool{}}
+	problem := e.expandFile(source, 0)
+	config := &Config{Findings: e.skipped, files: files, folder: folderOf(source), partial: e.partial}
+	var parsed []caddyfile.ServerBlock
+	if problem == nil {
+		parsed, problem = parseStructure(e.words)
+	}
+	if problem == nil && len(parsed) == 0 && len(e.skipped) == 0 {
+		problem = &fault{corefile.Position{File: source.Name, Line: source.LineOffset + 1}, "there is no server block, so nothing is served", "add one, as in: .:53 { ... }"}
+	}
+	if problem != nil {
+		config.reject(problem)
+		return config
+	}
+	fallback, _ := env(corefile.FallbackEnv)
+	for _, block := range parsed {
+		config.addBlock(block, e.words, fallback)
+	}
+	return config
+}
+
+func (c *Config) reject(problem *fault) {
+	if problem != nil {
+		c.Findings = append(c.Findings, problem.finding())
+	}
+}
+
+var (
+	standIn    = regexp.MustCompile(`\bw\d+\b`)
+	caddyError = regexp.MustCompile(`(?s)^(.*?):(\d+) - (?:Error during parsing: |Syntax error: )?(.*)$`)
+)
+
+// parseStructure has caddy group the words into blocks and directives. It sees stand-ins
+// ("w7" for words[7]), so that it imports and substitutes nothing, and each word keeps its origin.
+func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
+	var text strings.Builder
+	var lines []word
+	for i, w := range words {
+		if w.startsLine || i == 0 {
+			lines = append(lines, w)
+			text.WriteString("\n")
+		}
+		switch {
+		case braceStep(w) != 0:
+			fmt.Fprintf(&text, "%s ", w.Text)
+		case strings.HasSuffix(w.Text, ","):
+			fmt.Fprintf(&text, "w%d, ", i)
+		default:
+			fmt.Fprintf(&text, "w%d ", i)
+		}
+	}
+	blocks, err := caddyfile.Parse("Corefile", strings.NewReader(strings.TrimPrefix(text.String(), "\n")), nil)
+	if err == nil {
+		return blocks, nil
+	}
+	for _, w := range words {
+		if problem := invisibleFault(w, ""); problem != nil {
+			return nil, problem
+		}
+	}
+	at, message := lines[len(lines)-1].position(), err.Error()
+	if match := caddyError.FindStringSubmatch(message); match != nil {
+		if line, _ := strconv.Atoi(match[2]); line >= 1 && line <= len(lines) {
+			at, message = lines[line-1].position(), match[3]
+		}
+	}
+	message = standIn.ReplaceAllStringFunc(message, func(name string) string { return words[indexOf(name)].Text })
+	return nil, &fault{at, finding.Excerpt(message), "give every { its }, with a space before { and with } on a line of its own"}
+}
+
+// indexOf returns the index that a stand-in names, or -1 for a brace.
+func indexOf(standIn string) int {
+	index, err := strconv.Atoi(strings.Trim(standIn, "w,"))
+	if err != nil {
+		return -1
+	}
+	return index
+}
+
+func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, envFallback string) {
+	block, known := &Block{}, len(c.Findings)
+	_, strayBrace := parsed.Tokens["{"]
+	var starts []int
+	for name := range parsed.Tokens {
+		if name != "{" {
+			starts = append(starts, indexOf(name))
+		}
+	}
+	slices.Sort(starts)
+	for _, key := range parsed.Keys {
+		// A brace too many becomes the zone of a block of its own, which CoreDNS serves without complaint.
+		if index := indexOf(key); index >= 0 && words[index].Text != "" {
+			if block.Line == 0 {
+				block.Position = words[index].position()
+			}
+			if len(starts) > 0 {
+				c.reject(invisibleFault(words[index], ""))
+			}
+			c.reject(block.addKey(words[index]))
+		}
+	}
+	for _, start := range starts {
+		name := "w" + strconv.Itoa(start)
+		own := words[start : start+len(parsed.Tokens[name])+len(parsed.Tokens[name+","])]
+		if block.Line == 0 {
+			block.Position = own[0].position()
+		}
+		c.addDirective(block, own)
+	}
+	if strayBrace {
+		c.reject(&fault{block.Position, `this block has a "{" that follows no directive`, "remove it"})
+	}
+	if len(c.Findings) == known && block.Line > 0 {
+		c.parseForwarding(block, envFallback)
+		c.Blocks = append(c.Blocks, block)
+	}
+}
+
+func (c *Config) addDirective(block *Block, words []word) {
+	directive := Directive{Position: words[0].position(), Name: words[0].Text}
+	inBraces := false
+	for i, w := range words {
+		c.reject(invisibleFault(w, directive.Name))
+		directive.tokens = append(directive.tokens, w.Token)
+		directive.unresolved = directive.unresolved || w.unresolved
+		switch {
+		case i == 0:
+		case braceStep(w) != 0:
+			inBraces = true
+		case !inBraces:
+			directive.Args = append(directive.Args, w.Text)
+		case w.startsLine || len(directive.Options) == 0:
+			directive.Options = append(directive.Options, corefile.Option{Position: w.position(), Name: w.Text})
+		default:
+			last := &directive.Options[len(directive.Options)-1]
+			last.Args = append(last.Args, w.Text)
+		}
+	}
+	if !words[0].unresolved {
+		block.Directives = append(block.Directives, directive)
+	}
+}
+
+// parseForwarding hands the block to the parser that the plugin itself uses.
+func (c *Config) parseForwarding(block *Block, envFallback string) {
+	source := caddyfile.ServerBlock{Keys: block.zones(), Tokens: map[string][]caddyfile.Token{}}
+	for _, d := range block.Directives {
+		tokens := d.tokens
+		if d.unresolved && d.Name == "loopguard" {
+			tokens, block.unresolved = tokens[:1], true
+		}
+		source.Tokens[d.Name] = append(source.Tokens[d.Name], tokens...)
+	}
+	var err error
+	block.Block, err = corefile.ParseBlock(block.File, source, envFallback)
+	if problem, ok := errors.AsType[*corefile.Error](err); ok {
+		c.reject(splitCure(*problem))
+		block.Forwards = nil // what they do is undefined until the error is fixed
+	}
+	for _, warning := range block.Warnings {
+		if problem := splitCure(warning); !block.unresolved {
+			c.Findings = append(c.Findings, report(finding.CorefileInvalid, finding.Warning, problem.Position, sentence(problem.message), sentence(problem.cure)))
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package check
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
+	"github.com/coredns/coredns/plugin/kubernetes"
+
+	// The setup of each of these only parses: it opens no file and no socket.
+	_ "github.com/coredns/coredns/plugin/acl"
+	_ "github.com/coredns/coredns/plugin/bufsize"
+	_ "github.com/coredns/coredns/plugin/cache"
+	_ "github.com/coredns/coredns/plugin/errors"
+	_ "github.com/coredns/coredns/plugin/forward" // once its upstreams are replaced
+	_ "github.com/coredns/coredns/plugin/health"
+	_ "github.com/coredns/coredns/plugin/loadbalance"
+	_ "github.com/coredns/coredns/plugin/log"
+	_ "github.com/coredns/coredns/plugin/metrics"
+	_ "github.com/coredns/coredns/plugin/ready"
+	_ "github.com/coredns/coredns/plugin/reload"
+	_ "github.com/coredns/coredns/plugin/rewrite"
+	_ "github.com/coredns/coredns/plugin/template"
+
+	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/internal/finding"
+)
+
+var validated = []string{
+	"acl", "bufsize", "cache", "errors", "forward", "health", "kubernetes", "loadbalance", "log",
+	"prometheus", "ready", "reload", "rewrite", "template",
+}
+
+// badOptions has the common plugins judge their own arguments.
+func (c *Config) badOptions() []finding.Finding {
+	var findings []finding.Finding
+	for _, block := range c.Blocks {
+		for _, name := range validated {
+			var uses []Directive
+			for _, d := range block.Directives {
+				// The shared parser has already reported a forward that it could not read.
+				if d.Name == name && !d.unresolved && !block.unresolved && (name != "forward" || block.Forwards != nil) {
+					uses = append(uses, d)
+				}
+			}
+			if problem := block.firstRejected(uses); problem != nil {
+				findings = append(findings, problem.finding())
+			}
+		}
+	}
+	return findings
+}
+
+func (b *Block) firstRejected(uses []Directive) *fault {
+	var all []caddyfile.Token
+	for _, d := range uses {
+		tokens := d.tokens
+		if d.Name == "forward" {
+			tokens = withoutOutsideWorld(d)
+		}
+		if err := b.setUp(tokens); err != nil {
+			return optionFault(d, err)
+		}
+		all = append(all, tokens...)
+	}
+	if len(uses) < 2 {
+		return nil
+	}
+	if uses[0].Name == "kubernetes" {
+		return &fault{uses[1].Position, "a block takes only one kubernetes", "merge it with the one at " + uses[0].String()}
+	}
+	if err := b.setUp(all); err != nil {
+		return optionFault(uses[1], err)
+	}
+	return nil
+}
+
+func (b *Block) setUp(tokens []caddyfile.Token) (err error) {
+	defer func() {
+		if crash := recover(); crash != nil {
+			err = fmt.Errorf("the plugin crashes on this: %v", crash)
+		}
+	}()
+	controller := caddy.NewTestController("dns", "")
+	controller.Dispenser = caddyfile.NewDispenserTokens(b.File, tokens)
+	controller.ServerBlockKeys = b.zones()
+	if tokens[0].Text == "kubernetes" { // its setup would go on to make an API client
+		controller.Next()
+		_, err := kubernetes.ParseStanza(controller)
+		return err
+	}
+	setup, err := caddy.DirectiveAction("dns", tokens[0].Text)
+	if err != nil {
+		return err
+	}
+	return setup(controller)
+}
+
+// withoutOutsideWorld replaces what would make forward's setup read a file or look up a name.
+func withoutOutsideWorld(d Directive) []caddyfile.Token {
+	tokens := slices.Clone(d.tokens)
+	for i := 2; i <= len(d.Args); i++ {
+		target := corefile.ParseTarget(tokens[i].Text, d.Position)
+		dohPath := target.Transport == "https" && strings.Count(target.Text, "/") > 2
+		if target.Kind != corefile.Address && target.Text != "" && !dohPath {
+			tokens[i].Text = target.Transport + "://" + netip.AddrFrom4([4]byte{192, 0, 2, byte(i)}).String()
+		}
+	}
+	var kept []caddyfile.Token
+	for i := 0; i < len(tokens); i++ {
+		kept = append(kept, tokens[i])
+		if option := tokens[i]; option.Text == "tls" && i > len(d.Args) {
+			for i+1 < len(tokens) && tokens[i+1].Line == option.Line && tokens[i+1].File == option.File && tokens[i+1].Text != "}" {
+				i++
+			}
+		}
+	}
+	return kept
+}
+
+func optionFault(d Directive, err error) *fault {
+	at, message := d.Position, strings.TrimPrefix(err.Error(), "plugin/"+d.Name+": ")
+	if match := caddyError.FindStringSubmatch(message); match != nil {
+		at.File, message = match[1], match[3]
+		at.Line, _ = strconv.Atoi(match[2])
+	}
+	page := strings.Replace(d.Name, "prometheus", "metrics", 1)
+	return &fault{at, d.Name + ": " + finding.Excerpt(message), "correct it as https://coredns.io/plugins/" + page + "/ describes"}
+}

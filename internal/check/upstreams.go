@@ -1,0 +1,101 @@
+package check
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"path/filepath"
+
+	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/resolvconf"
+)
+
+// SystemResolvConf is the file that Server.ResolvConf stands for.
+const SystemResolvConf = "/etc/resolv.conf"
+
+// upstreams are the addresses that some targets stand for.
+type upstreams struct {
+	known   []corefile.Target
+	unknown bool // there may be more: a host name, or a file that cannot be seen
+}
+
+func (r *routes) resolve(targets []corefile.Target) upstreams {
+	var all upstreams
+	for _, target := range targets {
+		switch target.Kind {
+		case corefile.Address:
+			all.known = append(all.known, target)
+		case corefile.File:
+			listed, read := r.files[target.Path]
+			if !read {
+				listed = r.readServers(target)
+				r.files[target.Path] = listed
+			}
+			all.known, all.unknown = append(all.known, listed.known...), all.unknown || listed.unknown
+		default:
+			all.unknown = true
+		}
+	}
+	return all
+}
+
+func (r *routes) readServers(target corefile.Target) upstreams {
+	source, skipped := r.open(target)
+	if skipped != nil {
+		r.fileFindings = append(r.fileFindings, *skipped)
+		return upstreams{unknown: true}
+	}
+	r.fileFindings = append(r.fileFindings, skippedLines(source)...)
+	var listed upstreams
+	if len(source.Data) > resolvconf.MaxSize {
+		return listed
+	}
+	for _, server := range resolvconf.Parse(source.Data).Servers {
+		at := corefile.Position{File: source.Name, Line: server.Line + source.LineOffset}
+		listed.known = append(listed.known, target.At(netip.AddrPortFrom(server.Addr, 53), at))
+	}
+	return listed
+}
+
+func (r *routes) open(target corefile.Target) (Source, *finding.Finding) {
+	path := filepath.Clean(target.Path)
+	if path == SystemResolvConf {
+		if r.server.ResolvConf != nil {
+			return *r.server.ResolvConf, nil
+		}
+		// This machine's own file says nothing about the server's, unless the user says so.
+		skipped := report(finding.CheckSkipped, finding.Info, target.Position, "The upstreams in "+path+" were not checked, since that file differs from host to host.",
+			"Add --resolv-conf FILE, with the file that the server gets (in Kubernetes, the kubelet's resolvConf).")
+		return Source{}, &skipped
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.config.folder, path)
+	}
+	sources, err := r.config.files(path)
+	switch {
+	case len(sources) > 0:
+		return sources[0], nil
+	case r.server.ResolvConf != nil && filepath.Base(path) == "resolv.conf":
+		return *r.server.ResolvConf, nil
+	case err == nil || errors.Is(err, fs.ErrNotExist):
+		err = errors.New("missing here")
+	}
+	skipped := report(finding.CheckSkipped, finding.Warning, target.Position, fmt.Sprintf("The upstreams in %s were not checked: %v.", target.Path, err),
+		"Run the check where that file is. CoreDNS does not start if a file in a forward line is missing.")
+	return Source{}, &skipped
+}
+
+func skippedLines(source Source) []finding.Finding {
+	if len(source.Data) > resolvconf.MaxSize {
+		return []finding.Finding{report(finding.ResolvConfLine, finding.Error, corefile.Position{File: source.Name, Line: 1},
+			"The file is larger than 1 MiB, so loopguard refuses it.", "Check that the path names a resolv.conf.")}
+	}
+	var findings []finding.Finding
+	for _, note := range resolvconf.Parse(source.Data).Notes {
+		at := corefile.Position{File: source.Name, Line: note.Line + source.LineOffset}
+		findings = append(findings, report(finding.ResolvConfLine, finding.Warning, at, note.Message+".", sentence(note.Fix)))
+	}
+	return findings
+}

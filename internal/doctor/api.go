@@ -1,0 +1,230 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/internal/check"
+	"github.com/loopguard/loopguard/internal/doctor/survey"
+	"github.com/loopguard/loopguard/internal/finding"
+)
+
+// apiState is empty if it is not known.
+type apiState string
+
+const (
+	syncing apiState = "syncing"
+	synced  apiState = "synced"
+	stale   apiState = "stale"
+	unused  apiState = "-"
+)
+
+// retryWindow is longer than client-go's longest pause between two tries.
+const retryWindow = 70 * time.Second
+
+type apiStatus struct {
+	state    apiState
+	reasons  []advice.APIReason
+	evidence []string
+	guessed  bool // only log lines suggest it
+}
+
+var (
+	apiStateLine   = regexp.MustCompile(`^\[\w+\] plugin/loopguard: Kubernetes API \S+ is (syncing|synced|stale)\b`)
+	apiReasonPart  = regexp.MustCompile(`: ([a-z_]+) \(`)
+	waitingLine    = regexp.MustCompile(`(Still waiting on|Plugins not ready): ".*kubernetes|waiting for Kubernetes API|unsynced Kubernetes API`)
+	unsyncedLine   = regexp.MustCompile(`unsynced Kubernetes API`)
+	clientGoLine   = regexp.MustCompile(`^(?:\[\w+\] plugin/kubernetes: |[EWI]\d{4} ).*(?i:failed to (?:list|watch)|ended with)`)
+	noCredentials  = regexp.MustCompile(`^plugin/kubernetes: .*(serviceaccount|in-cluster configuration)`)
+	clientGoCauses = []struct {
+		reason  advice.APIReason
+		pattern *regexp.Regexp
+	}{
+		{advice.Forbidden, regexp.MustCompile(`is forbidden`)},
+		{advice.Unauthorized, regexp.MustCompile(`Unauthorized|provide credentials`)},
+		{advice.TLS, regexp.MustCompile(`x509:|tls:`)},
+		{advice.Refused, regexp.MustCompile(`connection refused`)},
+		{advice.Unreachable, regexp.MustCompile(`no route to host|unreachable`)},
+		{advice.Timeout, regexp.MustCompile(`(?i)timeout|timed out|deadline exceeded|connection lost`)},
+		{advice.NotFound, regexp.MustCompile(`could not find the requested resource`)},
+		{advice.Throttled, regexp.MustCompile(`(?i)too many requests`)},
+		{advice.ServerError, regexp.MustCompile(`Internal error|unable to handle the request|error on the server`)},
+	}
+)
+
+func (e exam) apiStatus(r *survey.Replica) apiStatus {
+	if r.Container == nil {
+		return apiStatus{}
+	}
+	if line, found := crashLog(r).Last(noCredentials); found != nil {
+		return apiStatus{state: syncing, reasons: []advice.APIReason{advice.Unauthorized},
+			evidence: []string{e.quoteLog(line), "the pod has no ServiceAccount token: check automountServiceAccountToken"}}
+	}
+	config := r.Config()
+	if !r.Running() || len(config.Blocks) > 0 && !slices.ContainsFunc(directives(config), func(d check.Directive) bool { return d.Name == "kubernetes" }) {
+		return apiStatus{state: unused}
+	}
+	if status := e.reportedAPIStatus(r); status.state != "" {
+		return status
+	}
+	return e.inferredAPIStatus(r)
+}
+
+// reportedAPIStatus is what loopguard says: the worst state among the replica's blocks.
+func (e exam) reportedAPIStatus(r *survey.Replica) apiStatus {
+	var status apiStatus
+	line, logged := r.Log.Value.Last(apiStateLine)
+	for _, state := range []apiState{synced, stale, syncing} {
+		if slices.ContainsFunc(r.Metrics.Value.Raised(metricPrefix+"api_state"), func(s survey.Sample) bool { return s.Labels["state"] == string(state) }) {
+			status.state = state
+		}
+	}
+	resources := map[advice.APIReason][]string{}
+	for _, sample := range r.Metrics.Value.Raised(metricPrefix + "api_problem") {
+		reason := advice.APIReason(sample.Labels["reason"])
+		status.reasons, resources[reason] = appendNew(status.reasons, reason), appendNew(resources[reason], sample.Labels["resource"])
+	}
+	for _, reason := range status.reasons {
+		status.evidence = append(status.evidence, fmt.Sprintf("%sapi_problem: %s for %s", metricPrefix, reason, finding.List(resources[reason])))
+	}
+	if logged == nil {
+		return status
+	}
+	if r.Metrics.Value == nil {
+		status.state = apiState(logged[1])
+		for _, part := range apiReasonPart.FindAllStringSubmatch(line.Text, -1) {
+			if reason := advice.APIReason(part[1]); slices.Contains(advice.APIReasons, reason) {
+				status.reasons = appendNew(status.reasons, reason)
+			}
+		}
+	}
+	if apiState(logged[1]) == status.state {
+		if said, _, found := strings.Cut(line.Text, "). "); found { // the cure follows in the fix
+			line.Text = said + ")"
+		}
+		status.evidence = append(status.evidence, e.quoteLog(line))
+	}
+	return status
+}
+
+// inferredAPIStatus works out what stock CoreDNS does not say, from its readiness, answers and client-go's errors.
+func (e exam) inferredAPIStatus(r *survey.Replica) apiStatus {
+	var status apiStatus
+	answers := r.Answers.Value
+	failsAll := len(answers) > 0 && !slices.ContainsFunc(answers, func(a survey.Answer) bool { return a.Rcode != dns.RcodeServerFailure })
+	knowsAll := len(answers) > 0 && !slices.ContainsFunc(answers, func(a survey.Answer) bool { return !a.Right() })
+	waiting, waited := r.Log.Value.Last(waitingLine)
+	_, gaveUp := r.Log.Value.Last(unsyncedLine)
+	log, _ := sinceReload(r)
+	recent := log.Since(e.Now.Add(-retryWindow))
+	_, stillWaiting := recent.Last(waitingLine)
+	failure, failing := recent.Last(clientGoLine)
+	reason := clientGoReason(failure.Text)
+	// An error that the last check contradicts is over.
+	if reason == advice.Forbidden && r.Denied.Err == nil && len(r.Denied.Value) == 0 && r.Corefile.Value != nil {
+		failing = nil
+	}
+	switch {
+	case !r.Ready() && stillWaiting != nil && (failing != nil || !knowsAll || len(r.Denied.Value) > 0), failsAll && (gaveUp != nil || !r.Ready()):
+		status.state = syncing
+		if waited != nil {
+			status.evidence = []string{e.quoteLog(waiting)}
+		}
+	case !r.Ready():
+		return status
+	case slices.ContainsFunc(answers, func(a survey.Answer) bool { return isStale(r, a) }):
+		status.state, status.evidence = stale, []string{"it lacks Services that the API has"}
+	case failing != nil && countMatches(recent, clientGoLine) > 1:
+		status.state, status.guessed = stale, true
+	case knowsAll:
+		return apiStatus{state: synced}
+	default:
+		return status
+	}
+	if failing != nil {
+		status.reasons, status.evidence = []advice.APIReason{reason}, append(status.evidence, e.quoteLog(failure))
+	} else if len(r.Denied.Value) > 0 {
+		status.reasons = []advice.APIReason{advice.Forbidden}
+	}
+	for _, sample := range r.Metrics.Value.Raised("coredns_kubernetes_rest_client_requests_total") {
+		if sample.Labels["code"] == "<error>" {
+			status.evidence = append(status.evidence, fmt.Sprintf("%g of its requests to %s got no response", sample.Value, sample.Labels["host"]))
+		}
+	}
+	return status
+}
+
+func clientGoReason(text string) advice.APIReason {
+	for _, cause := range clientGoCauses {
+		if cause.pattern.MatchString(text) {
+			return cause.reason
+		}
+	}
+	return advice.Other
+}
+
+func countMatches(log survey.Log, pattern *regexp.Regexp) int {
+	return len(slices.DeleteFunc(slices.Clone(log), func(line survey.Line) bool { return !pattern.MatchString(line.Text) }))
+}
+
+func (e exam) apiSync(r *survey.Replica) []finding.Finding {
+	status, node := e.apiStatus(r), r.Pod.Spec.NodeName
+	f := finding.Finding{Severity: finding.Error, Object: podObject(r.Pod), Evidence: status.evidence}
+	var names []string
+	for _, reason := range status.reasons {
+		names = append(names, string(reason))
+		f.Fix = appendNew(f.Fix, finding.Note("%s", reason.Cure()))
+	}
+	cause := cmp.Or(strings.Join(names, ", "), "not logged, which is what a refused or dropped connection looks like")
+	switch {
+	case status.state == syncing && len(status.reasons) == 0 && e.justStarted(r):
+		f.Code, f.Severity, f.Message = finding.APIUnsynced, finding.Warning, fmt.Sprintf("The replica on node %s has just started, and has not synced with the Kubernetes API yet.", node)
+		f.Fix = []string{finding.Note("Run doctor again in a few seconds.")}
+		return []finding.Finding{f}
+	case status.state == syncing:
+		f.Code, f.Message = finding.APIUnsynced, fmt.Sprintf("The replica on node %s has not synced with the Kubernetes API, so it cannot serve cluster names. Cause: %s.", node, cause)
+	case status.state == stale && status.guessed:
+		f.Code, f.Severity = finding.APIStale, finding.Warning
+		f.Message = fmt.Sprintf("The replica on node %s has just failed to watch the Kubernetes API. If that lasts, its answers go out of date. Cause: %s.", node, cause)
+	case status.state == stale:
+		f.Code, f.Message = finding.APIStale, fmt.Sprintf("The replica on node %s has lost the Kubernetes API, and answers from old data while it stays Ready. Cause: %s.", node, cause)
+	default:
+		return nil
+	}
+	onNetwork := len(status.reasons) == 0 || slices.ContainsFunc(status.reasons, func(reason advice.APIReason) bool {
+		return reason == advice.Refused || reason == advice.Timeout || reason == advice.Unreachable
+	})
+	if others := e.syncedElsewhere(r); len(others) > 0 && !slices.Contains(status.reasons, advice.Forbidden) {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("replicas on other nodes (%s) are in sync, so the fault is likely on node %s", finding.List(others), node))
+		if onNetwork {
+			f.Fix = nil
+		}
+	}
+	if onNetwork {
+		f.Fix = append(appendNew(f.Fix, finding.Note("%s", advice.Timeout.Cure())),
+			e.kubectl("get", "pods", "-A", "-o", "wide", "--field-selector", "spec.nodeName="+node),
+			e.kubectl("-n", "default", "get", "endpointslices", "kubernetes"), e.kubectlHere("get", "networkpolicies"))
+	} else if slices.Contains(status.reasons, advice.Forbidden) && len(e.missingPermissions(r)) > 0 {
+		f.Fix = []string{finding.Note("Apply the fix under %s.", finding.RBACMissing)}
+	} else if slices.Contains(status.reasons, advice.Unauthorized) {
+		f.Fix = append(f.Fix, e.recreate(r))
+	}
+	return []finding.Finding{f}
+}
+
+func (e exam) syncedElsewhere(r *survey.Replica) []string {
+	var nodes []string
+	for _, other := range e.Replicas {
+		if other.Pod.Spec.NodeName != r.Pod.Spec.NodeName && e.apiStatus(other).state == synced {
+			nodes = appendNew(nodes, other.Pod.Spec.NodeName)
+		}
+	}
+	return nodes
+}

@@ -1,0 +1,227 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/internal/doctor/survey"
+	"github.com/loopguard/loopguard/internal/finding"
+)
+
+// reminderWindow is how old loopguard's last word on a lasting fault can be.
+const reminderWindow = 6 * time.Minute
+
+var (
+	fatalLoopLine = regexp.MustCompile(`^\[FATAL\] plugin/loop: (?:Loop \((\S+) -> \S*\) detected for zone "([^"]*)"|Forwarding loop detected in "([^"]*)"|Seen "HINFO)`)
+	loopLine      = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (forwarding loop|loop gone): (upstream|fallback) (?:\w+://)?(\S+) \((.*?)\) .*?for zone "([^"]*)"(?: type (\w+))?\. (.*)`)
+	usingLine     = regexp.MustCompile(`^Using (upstream|fallback) (\S+?)[.,](?: |$)`)
+	suspectedLine = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (?:forwarding loop suspected for zone "([^"]*)"|no unproved loop is suspected)`)
+	serverName    = regexp.MustCompile(`%[^\]:]*`)
+)
+
+// loop is an upstream that leads back to a replica.
+type loop struct {
+	upstream   netip.AddrPort // invalid if it is not known
+	source     netip.Addr     // where the query came back from, if that is known instead
+	zone       string
+	qtype      string
+	origin     string // the file and line that name the upstream, if known
+	isFallback bool
+	serving    string // "upstream", "fallback", or empty for SERVFAIL
+	standIn    netip.AddrPort
+	evidence   []string
+	logged     survey.Line
+}
+
+func (l loop) sameAs(other loop) bool {
+	return l.upstream == other.upstream && l.zone == other.zone && l.qtype == other.qtype
+}
+
+func (e exam) loops(r *survey.Replica) []finding.Finding {
+	if fatal := e.fatalLoop(r); fatal != nil {
+		return []finding.Finding{*fatal}
+	}
+	// In someone else's build, or in a block without a guard, loopguard's silence proves nothing.
+	if findings := append(e.guardedLoops(r), e.suspectedByGuard(r)...); len(findings) > 0 || guardsEveryForward(r) {
+		return findings
+	}
+	if own := e.ownAddressLoop(r); own != nil {
+		return []finding.Finding{*own}
+	}
+	return append(e.storm(r), e.earlierFatalLoop(r)...)
+}
+
+func guardsEveryForward(r *survey.Replica) bool {
+	for _, block := range r.Config().Blocks {
+		if block.Guard == nil && len(block.Forwards) > 0 {
+			return false
+		}
+	}
+	return hasLoopguard(r)
+}
+
+// loggedLoops replays loopguard's lines, and returns the loops that have not ended.
+func loggedLoops(log survey.Log) []loop {
+	var loops []loop
+	for _, line := range log {
+		groups := loopLine.FindStringSubmatch(line.Text)
+		if groups == nil {
+			continue
+		}
+		l := loop{isFallback: groups[2] == "fallback", origin: groups[4], zone: groups[5], qtype: groups[6], logged: line}
+		l.upstream, _ = netip.ParseAddrPort(serverName.ReplaceAllString(groups[3], ""))
+		if using := usingLine.FindStringSubmatch(groups[7]); using != nil {
+			l.serving = using[1]
+			l.standIn, _ = netip.ParseAddrPort(using[2])
+		}
+		if loops = slices.DeleteFunc(loops, l.sameAs); groups[1] == "forwarding loop" {
+			loops = append(loops, l)
+		}
+	}
+	return loops
+}
+
+// provenLoops takes the present state from the metrics, and the details from the log.
+func provenLoops(r *survey.Replica) []loop {
+	if !r.Running() {
+		return nil
+	}
+	logged, metrics := loggedLoops(r.Log.Value), r.Metrics.Value
+	if len(metrics[metricPrefix+"build_info"]) == 0 {
+		return logged
+	}
+	var loops []loop
+	for _, sample := range metrics.Raised(metricPrefix + "upstream_looping") {
+		l := loop{zone: sample.Labels["zone"], qtype: sample.Labels["type"]}
+		l.upstream, _ = netip.ParseAddrPort(sample.Labels["to"])
+		if slices.ContainsFunc(loops, l.sameAs) {
+			continue
+		}
+		if i := slices.IndexFunc(logged, l.sameAs); i >= 0 {
+			l = logged[i]
+		}
+		holds := func(name string) bool {
+			return slices.ContainsFunc(metrics.Raised(metricPrefix+name), func(s survey.Sample) bool {
+				return s.Labels["zone"] == l.zone && s.Labels["server"] == sample.Labels["server"] && s.Labels["view"] == sample.Labels["view"]
+			})
+		}
+		switch {
+		case holds("fallback_active"):
+			l.serving = "fallback"
+		case l.qtype != "": // usable_upstreams is about the other types
+		case holds("usable_upstreams"):
+			l.serving = "upstream"
+		case !strings.Contains(l.logged.Text, "No query is affected"):
+			l.serving = ""
+		}
+		l.evidence = []string{fmt.Sprintf("%supstream_looping{zone=%q,to=%q} is 1", metricPrefix, l.zone, sample.Labels["to"])}
+		loops = append(loops, l)
+	}
+	return loops
+}
+
+// guardedLoops gives one finding for each upstream, however many zones loop through it.
+func (e exam) guardedLoops(r *survey.Replica) []finding.Finding {
+	loops := slices.DeleteFunc(provenLoops(r), func(l loop) bool { return l.evidence == nil && e.age(l.logged.Time) > reminderWindow })
+	var findings []finding.Finding
+	for len(loops) > 0 {
+		worst, extents := loops[0], []string{}
+		for _, l := range loops {
+			if l.upstream != worst.upstream {
+				continue
+			}
+			extents = append(extents, strings.TrimSpace(strconv.Quote(l.zone)+" "+l.qtype))
+			if l.fails() && !worst.fails() {
+				worst = l
+			}
+		}
+		loops = slices.DeleteFunc(loops, func(l loop) bool { return l.upstream == worst.upstream })
+		findings = append(findings, e.guardedLoop(r, worst, extents))
+	}
+	return findings
+}
+
+func (l loop) fails() bool {
+	return l.serving == "" && !strings.Contains(l.logged.Text, "No query is affected")
+}
+
+func (e exam) guardedLoop(r *survey.Replica, l loop, extents []string) finding.Finding {
+	role, severity, outcome := "upstream", finding.Warning, "loopguard has left it out, and no query fails."
+	if l.isFallback {
+		role = "fallback"
+	}
+	if l.fails() {
+		severity, outcome = finding.Error, "Nothing else can serve those names, so loopguard answers SERVFAIL."
+	} else if l.serving == "fallback" {
+		outcome = "loopguard answers from the fallback."
+	}
+	if l.logged.Text != "" {
+		said, _, _ := strings.Cut(l.logged.Text, ". That ") // the cure follows in the fix
+		l.evidence = append(l.evidence, e.quoteLog(survey.Line{Time: l.logged.Time, Text: said}))
+	}
+	if l.serving == "fallback" && fromNode(r, l) {
+		outcome += " " + advice.OtherPods
+	}
+	return e.loopFinding(r, l, severity, fmt.Sprintf("Forwarding loop on node %s: the %s %s leads back to this replica for zone %s. %s",
+		r.Pod.Spec.NodeName, role, l.upstream, finding.List(extents), outcome))
+}
+
+func (e exam) suspectedByGuard(r *survey.Replica) []finding.Finding {
+	line, groups := r.Log.Value.Since(e.Now.Add(-reminderWindow)).Last(suspectedLine)
+	if groups == nil || groups[1] == "" || !r.Running() {
+		return nil
+	}
+	return []finding.Finding{{
+		Code: finding.ForwardLoop, Severity: finding.Warning, Object: podObject(r.Pod),
+		Message:  fmt.Sprintf("Suspected forwarding loop on node %s for zone %q: queries seem to come back, but loopguard's probes do not, so nothing is diverted.", r.Pod.Spec.NodeName, groups[1]),
+		Evidence: []string{e.quoteLog(line)},
+		Fix: []string{finding.Note("Check whether the upstream in the log line forwards to cluster DNS, and whether a template, acl or rewrite stops the probes."),
+			e.editCorefile(r, "")},
+	}}
+}
+
+func (e exam) parseFatalLoop(r *survey.Replica, log survey.Log) (loop, bool) {
+	line, groups := log.Last(fatalLoopLine)
+	if groups == nil {
+		return loop{}, false
+	}
+	l := loop{zone: cmp.Or(groups[2], groups[3], "."), logged: line, evidence: []string{e.quoteLog(line)}}
+	if source, err := netip.ParseAddrPort(groups[1]); err == nil {
+		l.source = source.Addr().Unmap()
+	}
+	l.upstream = e.likeliestUpstream(r, l.zone)
+	return l, true
+}
+
+// fatalLoop reports a replica that stock loop keeps down.
+func (e exam) fatalLoop(r *survey.Replica) *finding.Finding {
+	l, found := e.parseFatalLoop(r, r.Log.Value)
+	if !found && !r.Ready() && !hasLoopguard(r) && e.justStarted(r) { // it has not got as far as its next exit
+		l, found = e.parseFatalLoop(r, r.Previous.Value)
+	}
+	if !found {
+		return nil
+	}
+	if r.Status.RestartCount > 0 {
+		l.evidence = append(l.evidence, finding.Count(int(r.Status.RestartCount), "restart"))
+	}
+	f := e.loopFinding(r, l, finding.Error, fmt.Sprintf("Forwarding loop on node %s: queries for zone %q come back to this replica, so the loop plugin makes CoreDNS exit.", r.Pod.Spec.NodeName, l.zone))
+	return &f
+}
+
+// earlierFatalLoop covers a restart that got past loop by luck: it probes only once, through one upstream.
+func (e exam) earlierFatalLoop(r *survey.Replica) []finding.Finding {
+	l, found := e.parseFatalLoop(r, r.Previous.Value)
+	if !found || changedSince(r, l.logged.Time) {
+		return nil
+	}
+	return []finding.Finding{e.loopFinding(r, l, finding.Warning, fmt.Sprintf("The previous container on node %s exited over a forwarding loop for zone %q. "+
+		"This one has the same Corefile and resolv.conf, so the loop may still be there.", r.Pod.Spec.NodeName, l.zone))}
+}

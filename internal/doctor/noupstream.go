@@ -1,0 +1,102 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/loopguard/loopguard/internal/check"
+	"github.com/loopguard/loopguard/internal/dnsname"
+	"github.com/loopguard/loopguard/internal/doctor/survey"
+	"github.com/loopguard/loopguard/internal/finding"
+)
+
+var (
+	noServersLine  = regexp.MustCompile(`^plugin/forward: (no nameservers found|no valid upstream addresses)`)
+	noUpstreamLine = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (?:no upstream for zone "([^"]*)": (.*)|zone "([^"]*)" has an upstream again)`)
+)
+
+func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
+	if line, found := crashLog(r).Last(noServersLine); found != nil {
+		return []finding.Finding{e.noUpstream(r, ".", finding.Error, "so CoreDNS exits at start", e.quoteLog(line))}
+	}
+	if !r.Running() {
+		return nil
+	}
+	if len(r.Metrics.Value[metricPrefix+"build_info"]) == 0 {
+		line, groups := r.Log.Value.Since(e.Now.Add(-reminderWindow)).Last(noUpstreamLine)
+		if groups == nil || groups[1] == "" {
+			return e.silentUpstreams(r)
+		}
+		return []finding.Finding{e.guardHasNoUpstream(r, groups[1], strings.Contains(groups[2], "Using fallback"), e.quoteLog(line))}
+	}
+	findings := e.silentUpstreams(r)
+	loops := provenLoops(r)
+	for _, sample := range r.Metrics.Value[metricPrefix+"usable_upstreams"] {
+		zone := sample.Labels["zone"]
+		fallback := slices.ContainsFunc(r.Metrics.Value.Raised(metricPrefix+"fallback_active"), func(s survey.Sample) bool { return s.Labels["zone"] == zone })
+		// A loop also leaves a zone without its upstreams, and has a finding of its own.
+		looping := slices.ContainsFunc(loops, func(l loop) bool { return dnsname.Under(zone, l.zone) && !l.isFallback })
+		if !looping && (fallback || sample.Value == 0) {
+			findings = append(findings, e.guardHasNoUpstream(r, zone, fallback, fmt.Sprintf("%susable_upstreams{zone=%q} is %g", metricPrefix, zone, sample.Value)))
+		}
+	}
+	return findings
+}
+
+func (e exam) guardHasNoUpstream(r *survey.Replica, zone string, fallback bool, evidence string) finding.Finding {
+	if fallback {
+		return e.noUpstream(r, zone, finding.Warning, "so loopguard answers from the fallback", evidence)
+	}
+	return e.noUpstream(r, zone, finding.Error, "so loopguard answers SERVFAIL", evidence)
+}
+
+func (e exam) noUpstream(r *survey.Replica, zone string, severity finding.Severity, outcome, evidence string) finding.Finding {
+	node := r.Pod.Spec.NodeName
+	f := finding.Finding{
+		Code: finding.NoUpstream, Severity: severity, Object: podObject(r.Pod), Evidence: []string{evidence},
+		Message: fmt.Sprintf("The replica on node %s has no nameserver to forward zone %q to, %s.", node, zone, outcome),
+		Fix:     []string{finding.Note("Add a nameserver line to the file that the forward names."), e.editCorefile(r, "")},
+	}
+	if fromNode(r, loop{zone: zone}) {
+		path, err := e.KubeletResolvConf(node)
+		if err == nil {
+			f.Evidence = append(f.Evidence, fmt.Sprintf("the kubelet's resolvConf on %s is %s", node, cmp.Or(path, "empty")))
+		}
+		f.Fix = []string{finding.Note("On node %s, add a line \"nameserver ADDRESS\" to %s, or set the kubelet's resolvConf to a file that has one. Then, from here:",
+			node, cmp.Or(path, check.SystemResolvConf)), e.recreate(r)}
+	}
+	return f
+}
+
+// silentUpstreams reports upstreams that keep failing. That is no loop, so loopguard leaves it to forward.
+func (e exam) silentUpstreams(r *survey.Replica) []finding.Finding {
+	const window, enough = 2 * time.Minute, 10
+	failures := map[string]survey.Log{}
+	log, _ := sinceReload(r)
+	for _, line := range log.Since(e.Now.Add(-window)) {
+		if failure := errorLine.FindStringSubmatch(line.Text); failure != nil && !strings.HasSuffix(failure[1], " HINFO") {
+			if address := failedAddress.FindStringSubmatch(failure[2]); address != nil {
+				failures[address[1]] = append(failures[address[1]], line)
+			}
+		}
+	}
+	var findings []finding.Finding
+	for _, upstream := range observedUpstreams(r) {
+		looping := e.leadsBack(r, upstream, ".") || slices.ContainsFunc(provenLoops(r), func(l loop) bool { return l.upstream == upstream })
+		if lines := failures[upstream.String()]; len(lines) >= enough && !looping {
+			findings = append(findings, finding.Finding{
+				Code: finding.NoUpstream, Severity: finding.Warning, Object: podObject(r.Pod),
+				Message:  fmt.Sprintf("The upstream %s has failed %d queries from node %s in the last two minutes.", upstream, len(lines), r.Pod.Spec.NodeName),
+				Evidence: []string{e.quoteLog(lines[len(lines)-1])},
+				Fix: []string{finding.Note("On node %s, see whether it answers. If it does, check the pod network's way out and any NetworkPolicy.", r.Pod.Spec.NodeName),
+					finding.Command("dig", "@"+upstream.Addr().String(), "-p", strconv.Itoa(int(upstream.Port())), ".", "NS")},
+			})
+		}
+	}
+	return findings
+}

@@ -1,0 +1,72 @@
+package survey
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+// throughPort runs talk on one TCP connection to a port of the pod. It opens no local listener.
+func throughPort[T any](ctx context.Context, c *client, pod *corev1.Pod, port string, talk func(io.ReadWriter) (T, error)) (T, error) {
+	return within(ctx, c.timeout, func(ctx context.Context) (result T, err error) {
+		connection, err := c.dialPod(pod)
+		if err != nil {
+			return result, err
+		}
+		context.AfterFunc(ctx, func() { connection.Close() })
+
+		headers := http.Header{}
+		headers.Set(corev1.PortHeader, port)
+		headers.Set(corev1.PortForwardRequestIDHeader, "0")
+		headers.Set(corev1.StreamType, corev1.StreamTypeError)
+		errorStream, err := connection.CreateStream(headers)
+		if err != nil {
+			return result, err
+		}
+		complaint := make(chan []byte, 1)
+		go func() {
+			text, _ := io.ReadAll(io.LimitReader(errorStream, 4096))
+			complaint <- text
+		}()
+		headers = headers.Clone()
+		headers.Set(corev1.StreamType, corev1.StreamTypeData)
+		stream, err := connection.CreateStream(headers)
+		if err == nil {
+			result, err = talk(stream)
+		}
+		if err != nil { // the node's own words say more than an EOF
+			select {
+			case text := <-complaint:
+				if len(text) > 0 {
+					err = errors.New(string(text))
+				}
+			case <-time.After(200 * time.Millisecond):
+			}
+		}
+		return result, err
+	})
+}
+
+// dialPod tries WebSockets and then SPDY, as kubectl does.
+func (c *client) dialPod(pod *corev1.Pod) (httpstream.Connection, error) {
+	url := c.CoreV1().RESTClient().Post().Resource("pods").Namespace(pod.Namespace).Name(pod.Name).SubResource("portforward").URL()
+	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	if err != nil {
+		return nil, err
+	}
+	websocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
+	if err != nil {
+		return nil, err
+	}
+	dialer := portforward.NewFallbackDialerForStreaming(websocket, spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url),
+		func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) })
+	connection, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
+	return connection, err
+}

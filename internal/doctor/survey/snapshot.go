@@ -1,0 +1,126 @@
+// Package survey reads what doctor judges. It changes nothing, and a read that fails costs only its own result.
+package survey
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/loopguard/loopguard/internal/check"
+)
+
+// Read is a value, or why it could not be read.
+type Read[T any] struct {
+	Value T
+	Err   error
+}
+
+func read[T any](value T, err error) Read[T] { return Read[T]{value, err} }
+
+// Snapshot is the cluster's DNS at one moment.
+type Snapshot struct {
+	Now         time.Time // by the API server's clock
+	Namespace   string
+	ServiceName string
+	Service     Read[*corev1.Service]
+	Endpoints   Read[[]discoveryv1.EndpointSlice]
+	Pods        Read[[]corev1.Pod] // behind the Service, less those that are ending or have ended
+	Replicas    []*Replica         // the Pods that were looked into
+
+	// In Namespace.
+	Events      Read[[]corev1.Event] // warnings only
+	Deployments Read[[]appsv1.Deployment]
+	Budgets     Read[[]policyv1.PodDisruptionBudget]
+	DaemonSets  Read[[]DaemonSet]
+
+	NamedDaemonSets []NamedDaemonSet
+	Kubeadm         Read[*Kubeadm] // nil unless kubeadm manages CoreDNS
+
+	// In the whole cluster.
+	Nodes       Read[[]corev1.Node]
+	Services    Read[[]corev1.Service]
+	Volumes     Read[[]corev1.PersistentVolume]
+	PendingPods Read[[]corev1.Pod]
+	MountEvents Read[[]corev1.Event]
+
+	// KubeletResolvConf asks a node's kubelet. It is a function since only a fault needs the answer.
+	KubeletResolvConf func(node string) (string, error)
+}
+
+// ServiceAddresses returns the cluster DNS addresses.
+func (s *Snapshot) ServiceAddresses() []netip.Addr {
+	if s.Service.Value == nil {
+		return nil
+	}
+	return addresses(s.Service.Value.Spec.ClusterIPs...)
+}
+
+// Replica is one DNS pod, seen from inside.
+type Replica struct {
+	Pod       *corev1.Pod
+	Container *corev1.Container // nil if no container is CoreDNS
+	Status    corev1.ContainerStatus
+	Corefile  Read[*Corefile]
+	Log       Read[Log] // of the running container, or else of the last one
+	Previous  Read[Log] // of the container before the running one
+	Metrics   Read[Metrics]
+	Answers   Read[[]Answer]
+	Denied    Read[[]Permission] // what its kubernetes plugin needs and lacks
+}
+
+// Running reports whether the CoreDNS container runs now.
+func (r *Replica) Running() bool { return r.Status.State.Running != nil }
+
+// Ready reports whether the pod gets queries.
+func (r *Replica) Ready() bool { return IsReady(r.Pod) }
+
+// Config returns the replica's Corefile, which has no blocks if it could not be read.
+func (r *Replica) Config() *check.Config {
+	if r.Corefile.Value == nil {
+		return &check.Config{}
+	}
+	return r.Corefile.Value.Config
+}
+
+// Server describes the replica to the Corefile checks.
+func (r *Replica) Server(s *Snapshot) check.Server {
+	server := check.Server{Own: s.ServiceAddresses(), DefaultPort: flagValue(r.Container, "dns.port")}
+	for _, ip := range r.Pod.Status.PodIPs {
+		server.Own = append(server.Own, addresses(ip.IP)...)
+	}
+	return server
+}
+
+// IsReady reports whether the pod's Ready condition holds.
+func IsReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func addresses(texts ...string) []netip.Addr {
+	var all []netip.Addr
+	for _, text := range texts {
+		if addr, err := netip.ParseAddr(text); err == nil {
+			all = append(all, addr)
+		}
+	}
+	return all
+}
+
+// lastChange returns when an object was last written, as far as its managed fields tell.
+func lastChange(object metav1.ObjectMeta) time.Time {
+	last := object.CreationTimestamp.Time
+	for _, entry := range object.ManagedFields {
+		if entry.Time != nil && entry.Time.After(last) {
+			last = entry.Time.Time
+		}
+	}
+	return last
+}
