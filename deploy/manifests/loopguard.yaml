@@ -52,7 +52,7 @@ data:
     .:53 {
         errors
         health {
-            lameduck 5s
+            lameduck 8s
         }
         ready
         kubernetes cluster.local in-addr.arpa ip6.arpa {
@@ -199,7 +199,7 @@ spec:
         app.kubernetes.io/name: loopguard
         k8s-app: kube-dns
       annotations:
-        checksum/corefile: "d7ad57ff39489edd34d64a114fc0ead7d4909fa88cc5eb1c9a416ee699a2f51c"
+        checksum/corefile: "95e73f0d91abe74d757d3bd62190d7a9922a1984bf93a582d13325dd15a15e5e"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9153"
     spec:
@@ -270,11 +270,13 @@ spec:
             - {name: dns, containerPort: 53, protocol: UDP}
             - {name: dns-tcp, containerPort: 53, protocol: TCP}
             - {name: metrics, containerPort: 9153, protocol: TCP}
+          # Fails well within the lame-duck period: only then does kube-proxy forget the UDP flows
+          # to this pod, and a client that reuses a source port follows its old flow.
           readinessProbe:
             httpGet: {path: /ready, port: 8181}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 5
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 3
           livenessProbe:
             httpGet: {path: /health, port: 8080}
             initialDelaySeconds: 60

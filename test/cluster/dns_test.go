@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +23,12 @@ const (
 	queryTimeout = 5 * time.Second
 )
 
+var queriesSent atomic.Int64
+
+// nextSourcePort avoids reuse. A reused port follows its old flow to a pod that has stopped, unless
+// kube-proxy flushed that flow in time, which a starved machine cannot promise. See the -busy flag.
+func nextSourcePort() int { return 11000 + int(queriesSent.Add(1)%20000) }
+
 // dial connects from a host's network namespace.
 func (c *testCluster) dial(host, network, address string) (net.Conn, error) {
 	namespace, err := os.Open("/run/netns/" + c.prefix + "-" + host)
@@ -36,7 +43,11 @@ func (c *testCluster) dial(host, network, address string) (net.Conn, error) {
 		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
 		err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
 		if err == nil {
-			conn, err = net.DialTimeout(network, address, queryTimeout)
+			dialer := net.Dialer{Timeout: queryTimeout}
+			if network == "udp" && !*busy {
+				dialer.LocalAddr = &net.UDPAddr{Port: nextSourcePort()}
+			}
+			conn, err = dialer.Dial(network, address)
 		}
 		done <- err
 	}()

@@ -80,7 +80,7 @@ func TestMain(m *testing.M) {
 
 // freshCluster returns the cluster with healthy stock CoreDNS, as kubeadm installs it.
 // The first call starts it; later ones undo what earlier tests did (see reset).
-func freshCluster(t *testing.T) *testCluster {
+func freshCluster(t testing.TB) *testCluster {
 	t.Helper()
 	harness.NeedRoot(t)
 	harness.NeedTools(t, "kubeadm", "kubelet", "kubectl", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
@@ -104,7 +104,7 @@ func freshCluster(t *testing.T) *testCluster {
 	return c
 }
 
-func (c *testCluster) start(t *testing.T) {
+func (c *testCluster) start(t testing.TB) {
 	up := c.script("up")
 	up.Env = append(up.Env, "COREDNS="+harness.Stock(t))
 	_, c.startErr = output(up)
@@ -120,7 +120,7 @@ func (c *testCluster) start(t *testing.T) {
 }
 
 // dump logs what explains most failures.
-func (c *testCluster) dump(t *testing.T) {
+func (c *testCluster) dump(t testing.TB) {
 	for _, args := range [][]string{
 		{"get", "nodes,pods,endpointslices", "-A", "-o", "wide"},
 		{"get", "events", "-A", "--field-selector", "type=Warning"},

@@ -14,7 +14,7 @@ import (
 // reset undoes changes to resolv.conf, kubelet.yaml, taints, cordons, extra nodes, Helm releases,
 // workloads and budgets in any namespace, and CoreDNS's own objects. A test undoes anything else
 // itself, such as a firewall rule.
-func (c *testCluster) reset(t *testing.T) {
+func (c *testCluster) reset(t testing.TB) {
 	t.Helper()
 	for _, node := range nodes {
 		c.setResolvConf(t, node, healthyResolv)

@@ -7,7 +7,7 @@
 .:53 {
     errors
     health {
-        lameduck 5s
+        lameduck 8s
     }
     ready
     kubernetes {{ $domain }} in-addr.arpa ip6.arpa {

@@ -51,11 +51,13 @@ spec:
             - {name: dns, containerPort: 53, protocol: UDP}
             - {name: dns-tcp, containerPort: 53, protocol: TCP}
             - {name: metrics, containerPort: 9153, protocol: TCP}
+          # Fails well within the lame-duck period: only then does kube-proxy forget the UDP flows
+          # to this pod, and a client that reuses a source port follows its old flow.
           readinessProbe:
             httpGet: {path: /ready, port: 8181}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 5
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 3
           livenessProbe:
             httpGet: {path: /health, port: 8080}
             initialDelaySeconds: 60

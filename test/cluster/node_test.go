@@ -1,0 +1,107 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestNodeResolver(t *testing.T) {
+	c := freshCluster(t)
+	getent := func(node, name string) string {
+		out, _ := output(c.command(node, "getent", "hosts", name))
+		address, _, _ := strings.Cut(out, " ")
+		return address
+	}
+	for _, node := range nodes {
+		c.setResolvConf(t, node, "nameserver "+nodeIP[node]+"\n"+healthyResolv)
+	}
+	// As at boot: the first nameserver is not there yet.
+	require.Equal(t, outsideIP, getent("n1", outsideName))
+	require.Empty(t, getent("n1", clusterName))
+
+	c.kubectl(t, "taint", "node", "n2", "dedicated=storage:NoExecute")
+	// lost.example stands for a mistake: cluster DNS has no server for it, and asks the node.
+	values := []string{"--set", `node.enabled=true,stubDomains.corp\.example={` + privateDNS + "},node.domains={lost.example}"}
+	c.moveToChart(t, values...)
+	require.Equal(t, nodes, podNodes(c.awaitPods(t, nodeResolvers, 2)))
+	servers := []string{nodeIP["n1"], nodeIP["n2"]}
+	replicas := c.awaitPods(t, chartReplicas, 2)
+	for _, pod := range replicas {
+		servers = append(servers, pod.Status.PodIP)
+	}
+
+	for _, node := range nodes {
+		eventually(t, func(t *assert.CollectT) {
+			assert.Equal(t, apiServiceIP, getent(node, "kubernetes.default.svc.cluster.local"))
+			assert.Equal(t, privateIP, getent(node, "nas.corp.example"))
+			assert.Equal(t, outsideIP, getent(node, "www.example.test"))
+		})
+	}
+
+	t.Run("a stranger is refused", func(t *testing.T) {
+		for _, name := range []string{outsideName, clusterName, "nas.corp.example."} {
+			reply, err := c.ask("lan", nodeIP["n1"], name, dns.TypeA)
+			require.NoError(t, err)
+			assert.Equal(t, dns.RcodeRefused, reply.Rcode, name)
+		}
+	})
+
+	t.Run("cluster DNS is served by it", func(t *testing.T) {
+		c.withoutLoss(t, "with the node resolver as an upstream", func() {})
+		require.Eventually(t, func() bool {
+			assert.NoError(t, c.resolves("n1", clusterDNS, fmt.Sprintf("q%d.example.test.", dns.Id()), outsideIP))
+			return c.metricSum(t, nodeIP["n1"], "coredns_acl_allowed_requests_total", nil) > 20
+		}, patience, queryTimeout/100)
+		assert.Equal(t, 3.0, c.metricSum(t, nodeIP["n1"], "coredns_acl_blocked_requests_total", nil), "only the stranger's")
+	})
+
+	t.Run("unknown names cause no storm", func(t *testing.T) {
+		requests := func(qtype string) (sum float64) {
+			for _, ip := range servers {
+				sum += c.metricSum(t, ip, "coredns_dns_requests_total", map[string]string{"type": qtype})
+			}
+			return sum
+		}
+		const rounds = 10
+		for i := range rounds {
+			assert.Empty(t, getent("n1", fmt.Sprint("10.99.0.", i)))
+			for _, q := range []struct {
+				server, name string
+				qtype        uint16
+			}{
+				{clusterDNS, fmt.Sprint(i, ".1.99.10.in-addr.arpa."), dns.TypePTR},
+				{nodeIP["n1"], fmt.Sprint("q", i, ".lost.example."), dns.TypeTXT},
+			} {
+				reply, err := c.ask("n1", q.server, q.name, q.qtype)
+				require.NoError(t, err)
+				assert.Equal(t, dns.RcodeNameError, reply.Rcode, q.name)
+			}
+		}
+		// At most: the node resolver; then cluster DNS and the node resolver.
+		assert.InDelta(t, 2.5*rounds, requests("PTR"), 0.5*rounds)
+		// At most: the node resolver, cluster DNS, and the node resolver again.
+		assert.InDelta(t, 2.5*rounds, requests("TXT"), 0.5*rounds)
+		for _, ip := range servers {
+			assert.Zero(t, c.metricSum(t, ip, "coredns_loopguard_loops_detected_total", nil), "no loop ever formed at %s", ip)
+		}
+	})
+
+	t.Run("it rolls out, and needs no cluster DNS", func(t *testing.T) {
+		c.kubectl(t, "scale", "deployment/loopguard", "--replicas=0")
+		c.kubectl(t, "rollout", "restart", "daemonset/loopguard-node")
+		c.awaitRollout(t, "daemonset/loopguard-node")
+		c.awaitPods(t, dnsPods, 0)
+		for _, pod := range c.awaitPods(t, nodeResolvers, 2) {
+			assert.Zero(t, pod.Status.ContainerStatuses[0].RestartCount)
+			assert.NoError(t, c.resolves(pod.Spec.NodeName, pod.Status.HostIP, outsideName, outsideIP))
+			assert.Empty(t, getent(pod.Spec.NodeName, clusterName))
+		}
+	})
+}

@@ -1,0 +1,190 @@
+//go:build system
+
+package deploy
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/yaml"
+
+	"github.com/loopguard/loopguard/test/harness"
+)
+
+const everything = "node.enabled=true,monitoring.serviceMonitor=true,monitoring.prometheusRule=true,monitoring.dashboard=true," +
+	"service.create=true,service.clusterIP=10.96.0.10"
+
+func inChart(path ...string) string {
+	return inRoot(append([]string{"deploy", "helm", "loopguard"}, path...)...)
+}
+
+func templateArgs(t *testing.T, args ...string) []string {
+	harness.NeedTools(t, "helm")
+	return append([]string{"template", "loopguard", inChart(), "--namespace", "kube-system"}, args...)
+}
+
+// render returns the chart's objects as YAML, by "Kind/name".
+func render(t *testing.T, args ...string) map[string]string {
+	objects := map[string]string{}
+	for document := range strings.SplitSeq(run(t, "helm", templateArgs(t, args...)...), "\n---\n") {
+		var object metav1.PartialObjectMetadata
+		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
+		objects[object.Kind+"/"+object.Name] = document
+	}
+	return objects
+}
+
+// decode fails on a missing object, and on a field that the type does not have.
+func decode[T any](t *testing.T, objects map[string]string, name string) (object T) {
+	t.Helper()
+	require.Contains(t, objects, name)
+	require.NoError(t, yaml.UnmarshalStrict([]byte(objects[name]), &object))
+	return object
+}
+
+func TestChartLints(t *testing.T) {
+	harness.NeedTools(t, "helm")
+	run(t, "helm", "lint", "--strict", inChart())
+	run(t, "helm", "lint", "--strict", inChart(), "--set", everything)
+}
+
+func TestManifestsAreUpToDate(t *testing.T) {
+	harness.NeedTools(t, "helm", "make")
+	fresh := filepath.Join(t.TempDir(), "loopguard.yaml")
+	run(t, "make", "-C", harness.Root(), "manifests", "MANIFESTS="+fresh)
+	assert.Equal(t, string(readFile(t, fresh)), string(readFile(t, inRoot("deploy", "manifests", "loopguard.yaml"))), "run `make manifests`")
+}
+
+func TestBadValuesAreRefusedByName(t *testing.T) {
+	for values, want := range map[string]string{
+		`fallbak: [192.0.2.53]`:                            "fallbak",
+		`fallback: 192.0.2.53`:                             "fallback",
+		`fallback: [dns.example]`:                          "fallback",
+		`fallback: [192.0.2.256]`:                          "fallback",
+		`fallback: ["192.0.2.1 }"]`:                        "fallback",
+		`replicas: 0`:                                      "replicas",
+		`image: {tag: 1.10}`:                               "tag",
+		`image: {repository: ""}`:                          "repository",
+		`stubDomains: {corp.example: []}`:                  "stubDomains",
+		`stubDomains: {".": [192.0.2.1]}`:                  "propertyName",
+		`stubDomains: {Cluster.Local.: [192.0.2.1]}`:       "is the cluster domain",
+		`node: {podCIDRs: [0.0.0.0/0]}`:                    "podCIDRs",
+		`node: {podCIDRs: ["::/0"]}`:                       "podCIDRs",
+		`node: {enabled: true, ports: {health: 9153}}`:     "node.ports",
+		`service: {create: true}`:                          "set service.clusterIP",
+		`service: {create: true, clusterIP: 10.96.0}`:      "clusterIP",
+		`corefile: ". {\n health\n # ready\n whoami\n}"`:   "no `ready` on port 8181",
+		`corefile: ". {\n health :80\n ready\n whoami\n}"`: "no `health` on port 8080",
+	} {
+		out, err := exec.Command("helm", templateArgs(t, "-f", writeFile(t, "values.yaml", values))...).CombinedOutput()
+		if assert.Error(t, err, values) {
+			assert.Contains(t, string(out), want, values)
+		}
+	}
+}
+
+func TestValuesReachEveryPod(t *testing.T) {
+	objects := render(t, "--set", everything, "-f", writeFile(t, "values.yaml", `
+image: {repository: "registry.example:5000/dns", tag: 12345678}
+imagePullSecrets: [{name: login}]
+fallback: [192.0.2.53, "192.0.2.54:5353", "2001:db8::53", "[2001:db8::54]:53", "tls://192.0.2.55%dns.example"]`))
+	replica := decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template.Spec
+	resolver := decode[appsv1.DaemonSet](t, objects, "DaemonSet/loopguard-node").Spec.Template.Spec
+	for _, pod := range []corev1.PodSpec{
+		replica, resolver,
+		decode[batchv1.CronJob](t, objects, "CronJob/loopguard-rebalance").Spec.JobTemplate.Spec.Template.Spec,
+		decode[batchv1.Job](t, objects, "Job/loopguard-node-check").Spec.Template.Spec,
+	} {
+		assert.Equal(t, []corev1.LocalObjectReference{{Name: "login"}}, pod.ImagePullSecrets)
+		assert.True(t, *pod.SecurityContext.RunAsNonRoot)
+		for _, container := range append(pod.InitContainers, pod.Containers...) {
+			assert.Equal(t, "registry.example:5000/dns:12345678", container.Image)
+			assert.False(t, *container.SecurityContext.AllowPrivilegeEscalation)
+			assert.True(t, *container.SecurityContext.ReadOnlyRootFilesystem)
+		}
+		for _, volume := range pod.Volumes {
+			assert.Nil(t, volume.HostPath, "no pod can edit a host file")
+		}
+	}
+	for _, pod := range []corev1.PodSpec{replica, resolver} {
+		assert.Contains(t, pod.Containers[0].Env, corev1.EnvVar{
+			Name: "LOOPGUARD_FALLBACK", Value: "192.0.2.53 192.0.2.54:5353 2001:db8::53 [2001:db8::54]:53 tls://192.0.2.55%dns.example",
+		})
+	}
+}
+
+func TestOnlyReplicasAreBehindTheService(t *testing.T) {
+	objects := render(t, "--set", everything)
+	service := labels.SelectorFromSet(decode[corev1.Service](t, objects, "Service/kube-dns").Spec.Selector)
+	deployment := decode[appsv1.Deployment](t, objects, "Deployment/loopguard")
+	assert.True(t, service.Matches(labels.Set(deployment.Spec.Template.Labels)))
+	assert.False(t, service.Matches(labels.Set(deployment.Labels)), "kubeadm upgrade would find two DNS Deployments")
+	assert.False(t, service.Matches(labels.Set(decode[appsv1.DaemonSet](t, objects, "DaemonSet/loopguard-node").Spec.Template.Labels)))
+	assert.NotContains(t, render(t), "Service/kube-dns")
+}
+
+func TestReplicasMayReadOnlyWhatTheCorefileNeeds(t *testing.T) {
+	for option, extra := range map[string][]string{
+		"pods insecure":                 nil,
+		"# pods verified":               nil,
+		"pods verified":                 {"pods"},
+		"multicluster clusterset.local": {"serviceimports"},
+	} {
+		corefile := writeFile(t, "Corefile", ". {\r\n health\r\n ready\r\n kubernetes {\r\n  "+option+"\r\n }\r\n}\r\n")
+		var resources []string
+		for _, rule := range decode[rbacv1.ClusterRole](t, render(t, "--set-file", "corefile="+corefile), "ClusterRole/loopguard").Rules {
+			assert.Equal(t, []string{"list", "watch"}, rule.Verbs)
+			resources = append(resources, rule.Resources...)
+		}
+		assert.ElementsMatch(t, append(extra, "namespaces", "services", "endpointslices"), resources, option)
+	}
+}
+
+func TestReplicasAlwaysOutliveTheirEndpoint(t *testing.T) {
+	builtIn := render(t)
+	assert.Contains(t, decode[corev1.ConfigMap](t, builtIn, "ConfigMap/loopguard").Data["Corefile"], "lameduck")
+	own := render(t, "--set-file", "corefile="+inRoot("test", "testdata", "corefiles", "k3s.Corefile"))
+	container := decode[appsv1.Deployment](t, own, "Deployment/loopguard").Spec.Template.Spec.Containers[0]
+	require.NotNil(t, container.Lifecycle, "this Corefile has no lameduck")
+	assert.Positive(t, container.Lifecycle.PreStop.Sleep.Seconds)
+}
+
+func TestMonitoringObjects(t *testing.T) {
+	objects := render(t, "--set", everything, "--set", "monitoring.labels.release=stack,node.ports.metrics=9253")
+	var monitor struct {
+		Metadata metav1.ObjectMeta
+		Spec     struct {
+			Selector  metav1.LabelSelector
+			Endpoints []struct{ Port string }
+		}
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(objects["ServiceMonitor/loopguard"]), &monitor))
+	assert.Equal(t, "stack", monitor.Metadata.Labels["release"])
+	for name, pod := range map[string]corev1.PodTemplateSpec{
+		"Service/loopguard-dns-metrics":  decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template,
+		"Service/loopguard-node-metrics": decode[appsv1.DaemonSet](t, objects, "DaemonSet/loopguard-node").Spec.Template,
+	} {
+		service := decode[corev1.Service](t, objects, name)
+		assert.Subset(t, service.Labels, monitor.Spec.Selector.MatchLabels)
+		assert.Subset(t, pod.Labels, service.Spec.Selector)
+		assert.Equal(t, monitor.Spec.Endpoints[0].Port, service.Spec.Ports[0].Name)
+		assert.Equal(t, pod.Annotations["prometheus.io/port"], fmt.Sprint(service.Spec.Ports[0].Port))
+	}
+
+	var rule struct{ Spec ruleFile }
+	require.NoError(t, yaml.Unmarshal([]byte(objects["PrometheusRule/loopguard"]), &rule))
+	assert.Equal(t, loadRules(t), rule.Spec)
+	assert.JSONEq(t, string(readFile(t, inChart("monitoring", "dashboard.json"))),
+		decode[corev1.ConfigMap](t, objects, "ConfigMap/loopguard-dashboard").Data["loopguard.json"])
+}
