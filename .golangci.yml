@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [grpcnotrace, system, cluster]
+  build-tags: [grpcnotrace, system, cluster, bench]
   timeout: 15m
 linters:
   enable: [bodyclose, errorlint, gocritic, misspell, nolintlint, revive, unconvert, usestdlibvars]

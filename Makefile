@@ -17,6 +17,41 @@ build: ## Build bin/coredns and bin/kubectl-loopguard
 generate: ## Regenerate the wiring from coredns_build/plugin.cfg
 	go run ./coredns_build/gen
 
+demo: ## Watch CoreDNS survive a forwarding loop, on loopback
+	@echo "Building CoreDNS with loopguard. The first build takes a few minutes."
+	@go build $(GO_FLAGS) -ldflags '$(LDFLAGS)' -o bin/ ./coredns_build/coredns
+	@go run $(GO_FLAGS) ./test/demo bin/coredns Corefile.example
+
+test: ## Unit tests, and the real binary on loopback (needs only Go)
+	go test $(GO_FLAGS) -count=1 -parallel 8 -timeout 20m ./...
+
+test-race: ## The unit tests with the race detector (needs a C compiler)
+	CGO_ENABLED=1 go test $(GO_FLAGS) -race -count=1 ./plugin/... ./internal/...
+
+test-system: test-deploy ## Namespaces, dnsmasq, unbound, kube-apiserver and Prometheus (root)
+	go test $(GO_FLAGS) -tags grpcnotrace,system -count=1 -parallel 3 -timeout 25m -v ./test/system
+
+FUZZ_TIME ?= 10s
+fuzz: ## Run every fuzz target for FUZZ_TIME
+	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
+			go test $(GO_FLAGS) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) $$(dirname $$file); done; done
+
+bench: ## Speed and memory beside stock CoreDNS, about 15 minutes (root)
+	go test $(GO_FLAGS) -run '^$$' -bench . -count 3 ./plugin/internal/guard
+	go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 60m -v -run '^TestBench' ./test/system
+
+soak: ## Ten minutes of loops, reloads and load, with the race detector (root)
+	CGO_ENABLED=1 go build $(GO_FLAGS) -race -o bin/test/race ./coredns_build/coredns
+	LOOPGUARD_TEST_OURS=$(CURDIR)/bin/test/race go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 20m -v -run '^TestSoak' ./test/system
+
+lint: export GOFLAGS += -trimpath
+lint: ## go vet, golangci-lint and shellcheck
+	go vet -tags grpcnotrace,system,cluster,bench ./...
+	golangci-lint run
+	cd coredns_build/image && go vet ./... && golangci-lint run
+	shellcheck .ci/run $$(git ls-files '*.sh')
+
 test-cluster: ## The image, chart and kubectl plugin on a real cluster (root)
 	go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 25m -v ./test/cluster/...
 

@@ -62,7 +62,8 @@ func looksLikeFile(text, scheme string) bool {
 	if _, err := os.Stat(text); err == nil {
 		return true
 	}
-	return scheme == transport.DNS && !strings.Contains(text, "://") &&
+	_, notNetwork := netip.ParsePrefix(text)
+	return scheme == transport.DNS && notNetwork != nil && !strings.Contains(text, "://") &&
 		(strings.ContainsAny(text, `/\`) || strings.HasSuffix(text, ".conf"))
 }
 

@@ -56,7 +56,7 @@ type Guard struct {
 
 	listening bool
 	pending   map[probe.Nonce]*pendingProbe
-	lastSent  map[verdict.Key]time.Time // of the pending probes
+	latest    map[verdict.Key]*pendingProbe
 	schedule  map[verdict.Key]*appointment
 	relays    probe.Relays
 	relaying  int
@@ -72,7 +72,7 @@ type Guard struct {
 func Start(config Config) (*Guard, error) {
 	g := &Guard{
 		block: config.Forwarding.Block, log: config.Log, upstreams: config.Upstreams, ledger: verdict.NewLedger(),
-		indexOf: map[string]int{}, pending: map[probe.Nonce]*pendingProbe{}, lastSent: map[verdict.Key]time.Time{},
+		indexOf: map[string]int{}, pending: map[probe.Nonce]*pendingProbe{}, latest: map[verdict.Key]*pendingProbe{},
 		schedule: map[verdict.Key]*appointment{}, suspected: map[string]suspicion{}, loops: report.Loops{Around: config.Around},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())

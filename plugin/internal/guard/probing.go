@@ -24,7 +24,8 @@ const (
 type purpose int
 
 const (
-	checking  purpose = iota // a scheduled probe, or a step in a search
+	scheduled purpose = iota // a routine probe, or the check of a verdict
+	checking                 // a step in a search
 	searching                // a probe under a suspect name: the loop may start anywhere above it
 )
 
@@ -52,7 +53,7 @@ func (g *Guard) send(key verdict.Key, tcp bool, why purpose) {
 	}
 	name := probe.NewName(key.Zone, probe.TagOf(key.Upstream), g.router.Chain().Plans[index].HasAlternative(key))
 	p := &pendingProbe{key: key, to: target.Addr.String(), tcp: tcp, purpose: why, sent: time.Now()}
-	g.pending[name.Nonce], g.lastSent[key] = p, p.sent
+	g.pending[name.Nonce], g.latest[key] = p, p
 
 	go func() {
 		reply := probe.Send(g.ctx, upstream, name, key.Type, tcp)
@@ -68,15 +69,18 @@ func (g *Guard) send(key verdict.Key, tcp bool, why purpose) {
 
 // sendIfNew probes what is neither proved nor just being tested.
 func (g *Guard) sendIfNew(key verdict.Key, tcp bool, why purpose) {
-	if !g.ledger.Covers(key) && time.Since(g.lastSent[key]) > freshFor {
+	// A search cannot count on a scheduled probe, which may have left just before the loop began.
+	p := g.latest[key]
+	underWay := p != nil && time.Since(p.sent) < freshFor && (p.purpose != scheduled || why != checking)
+	if !underWay && !g.ledger.Covers(key) {
 		g.send(key, tcp, why)
 	}
 }
 
 func (g *Guard) expire(nonce probe.Nonce, p *pendingProbe) {
 	delete(g.pending, nonce)
-	if g.lastSent[p.key].Equal(p.sent) {
-		delete(g.lastSent, p.key)
+	if g.latest[p.key] == p {
+		delete(g.latest, p.key)
 	}
 	if p.looped {
 		return

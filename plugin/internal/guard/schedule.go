@@ -60,7 +60,7 @@ func (g *Guard) keepAppointment(key verdict.Key) {
 	if a := g.schedule[key]; a != nil {
 		a.moveTo(g.interval(0))
 		tested, _ := g.ledger.TestedBy(key)
-		g.send(key, g.ledger.OverTCP(tested), checking)
+		g.send(key, g.ledger.OverTCP(tested), scheduled)
 	}
 }
 

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs what the linters and the system and cluster tests need: Debian's packages,
+# and conda-forge's in $TOOLS (default .tools), whose bin folder then belongs on the PATH.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+TOOLS=${TOOLS:-$PWD/.tools}
+
+debian=(
+  bind9-dnsutils busybox-static conntrack containerd containernetworking-plugins dnsmasq-base dnsperf gcc
+  iproute2 iptables jq libc6-dev libcap2-bin make nftables procps prometheus runc shellcheck unbound
+)
+conda=(
+  kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd=3.4 kubernetes-helm=4 golangci-lint=2.12
+)
+
+missing=()
+for package in "${debian[@]}"; do
+  [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+done
+if ((${#missing[@]})); then
+  # The tests start their own servers, so the packages must not start theirs.
+  if [[ ! -e /usr/sbin/policy-rc.d ]]; then
+    printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+    chmod +x /usr/sbin/policy-rc.d
+    trap 'rm /usr/sbin/policy-rc.d' EXIT
+  fi
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+fi
+
+if [[ $(cat "$TOOLS/installed" 2>/dev/null) != "${conda[*]}" ]]; then
+  command -v micromamba >/dev/null || { echo "micromamba is needed for Kubernetes, Helm and golangci-lint: install it first" >&2; exit 1; }
+  micromamba create -y -q -p "$TOOLS" --override-channels -c conda-forge "${conda[@]}"
+  echo "${conda[*]}" >"$TOOLS/installed"
+fi
+
+go mod download

@@ -1,0 +1,162 @@
+package corefile
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coredns/caddy/caddyfile"
+	"github.com/stretchr/testify/require"
+)
+
+func parseText(t *testing.T, keys, body, env string) (Block, error) {
+	blocks, err := caddyfile.Parse("Corefile", strings.NewReader(keys+" {\n"+body+"\n}"), nil)
+	require.NoError(t, err)
+	return ParseBlock("Corefile", blocks[0], env)
+}
+
+func mustParse(t *testing.T, keys, body, env string) Block {
+	block, err := parseText(t, keys, body, env)
+	require.NoError(t, err)
+	return block
+}
+
+func fallbacksOf(f Forward) string {
+	var all []string
+	for _, fallback := range f.Fallbacks {
+		for _, target := range fallback.To {
+			all = append(all, fallback.Zone+"="+target.Text)
+		}
+	}
+	return strings.Join(all, " ")
+}
+
+func TestGuardOptions(t *testing.T) {
+	bare := mustParse(t, ".", "loop", "").Guard
+	require.Equal(t, &Guard{Position: Position{"Corefile", 2}, Interval: 30 * time.Second, APISync: true}, bare)
+	require.Nil(t, mustParse(t, ".", "forward . 192.0.2.1", "").Guard)
+
+	block := mustParse(t, ".", `loop
+		loopguard {
+			fallback 192.0.2.1 /etc/x.conf
+			fallback 192.0.2.2
+			fallback_for Corp.Example 192.0.2.3
+			fallback_for 10.0.0.0/8 192.0.2.4
+			interval 1s
+			allow_plaintext
+			api_sync off }
+		forward . tls://192.0.2.9`, "192.0.2.8")
+	require.Equal(t, "=192.0.2.1 =/etc/x.conf =192.0.2.2 corp.example.=192.0.2.3 10.in-addr.arpa.=192.0.2.4", fallbacksOf(block.Forwards[0]))
+	require.Equal(t, time.Second, block.Guard.Interval)
+	require.False(t, block.Guard.APISync)
+}
+
+func TestErrorsNameFileLineAndCure(t *testing.T) {
+	for body, want := range map[string]string{
+		"loopguard x":                                                  "Corefile:2 - unexpected \"x\": loopguard takes no arguments",
+		"loop {\nfallback 192.0.2.1\n}":                                "Corefile:2 - loop takes no options: write loopguard",
+		"loopguard\n\nloopguard":                                       "Corefile:4 - a second loopguard in this block: merge it with the one at Corefile line 2",
+		"loopguard {\n}\nloopguard {\n}":                               "Corefile:4 - a second loopguard",
+		"loopguard {\nintervall 5s\n}":                                 "Corefile:3 - unknown option \"intervall\": use fallback",
+		"loopguard {\ninterval 999ms\n}":                               "Corefile:3 - bad interval \"999ms\": write a duration of 1s or more",
+		"loopguard {\ninterval 30\n}":                                  "Corefile:3 - bad interval",
+		"loopguard {\ninterval 1s 2s\n}":                               "Corefile:3 - bad interval",
+		"loopguard {\ninterval\n}":                                     "Corefile:3 - bad interval",
+		"loopguard {\nfallback\n}":                                     "Corefile:3 - fallback needs an address",
+		"loopguard {\nfallback 999.0.2.1\n}":                           "Corefile:3 - bad fallback \"999.0.2.1\": write an IP address",
+		"loopguard {\nfallback 192.0.2.1:0\n}":                         "Corefile:3 - bad fallback",
+		"loopguard {\nfallback 10.0.0.0/8\n}":                          "Corefile:3 - bad fallback",
+		"loopguard {\nfallback ftp://1.2.3.4\n}":                       "Corefile:3 - bad fallback",
+		"loopguard {\nfallback grpc://192.0.2.1\n}":                    "forward speaks only",
+		"loopguard {\nfallback_for corp.example\n}":                    "Corefile:3 - fallback_for needs a zone and an address",
+		"loopguard {\nfallback_for 192.0.2.1 192.0.2.2\n}":             "is not a zone: write the zone first",
+		"loopguard {\nallow_plaintext yes\n}":                          "Corefile:3 - allow_plaintext takes no value",
+		"loopguard {\napi_sync maybe\n}":                               "Corefile:3 - write api_sync off",
+		"loopguard {\nfallback" + strings.Repeat(" ::1", 16) + "\n}":   "more than 15 fallbacks",
+		"loopguard {\nfallback /x.conf\n}\nforward . quic://192.0.2.1": "Corefile:3 - the plaintext fallback /x.conf is not used for the encrypted forward at Corefile line 5",
+		"loopguard\nforward .":                                         "Corefile:3 - forward needs a zone and an upstream",
+	} {
+		_, err := parseText(t, ".", body, "")
+		require.ErrorContains(t, err, want, body)
+	}
+	_, err := parseText(t, ".", "loop", "dns.example")
+	require.ErrorContains(t, err, `LOOPGUARD_FALLBACK: bad fallback "dns.example"`)
+}
+
+func TestWhichForwardGetsWhichFallback(t *testing.T) {
+	block := mustParse(t, ".", `loopguard {
+			fallback_for example ::1
+			fallback_for lab.corp.example ::2
+			fallback_for kept.test ::3
+		}
+		forward corp.example ::9
+		forward home ::9
+		forward . ::9 {
+			except kept.test
+		}`, "::4, ::5")
+	require.Equal(t, "example.=::1 lab.corp.example.=::2", fallbacksOf(block.Forwards[0]))
+	require.Empty(t, fallbacksOf(block.Forwards[1]))
+	require.Equal(t, "example.=::1 lab.corp.example.=::2 =::4 =::5", fallbacksOf(block.Forwards[2]))
+	require.Len(t, block.Warnings, 1)
+	require.Equal(t, 5, block.Warnings[0].Line)
+
+	require.Empty(t, fallbacksOf(mustParse(t, "corp.example", "loop\nforward . ::9", "::4").Forwards[0]))
+	require.Equal(t, "=::4", fallbacksOf(mustParse(t, "corp.example", "loopguard { fallback ::4 }\nforward example ::9", "").Forwards[0]))
+
+	block = mustParse(t, ".", "loop\nforward . tls://[::9]", "::4 tls://[::5]")
+	require.Equal(t, "=tls://[::5]", fallbacksOf(block.Forwards[0]))
+	require.Len(t, block.Warnings, 1)
+}
+
+func TestScopesAndShadows(t *testing.T) {
+	block := mustParse(t, "a.test:53 x.a.test b.test", "forward c.a.test ::1\nforward . ::1 {\nexcept y.b.test\n}\nforward a.test ::1\nforward b.test ::1\nforward other ::1", "")
+	var got []string
+	for i, f := range block.Forwards {
+		_, shadowed := block.ShadowedBy(i)
+		got = append(got, fmt.Sprint(block.Scopes(f), shadowed))
+	}
+	require.Equal(t, []string{"[c.a.test.] false", "[a.test. b.test.] false", "[a.test.] true", "[b.test.] false", "[] false"}, got)
+}
+
+func TestTargets(t *testing.T) {
+	for text, want := range map[string]string{
+		"192.0.2.1": "192.0.2.1:53", "dns://192.0.2.1:5353": "192.0.2.1:5353", "::ffff:127.0.0.1": "127.0.0.1:53", "[2001:DB8::1]": "[2001:db8::1]:53",
+		"tls://192.0.2.1%dns.example": "tls://192.0.2.1%dns.example:853", "tls://[::1%dns.example]:8853": "tls://[::1%dns.example]:8853",
+		"https://192.0.2.1": "https://192.0.2.1:443", "quic://192.0.2.1": "quic://192.0.2.1:853",
+	} {
+		require.Equal(t, want, ParseTarget(text, Position{}).Spec())
+	}
+	for text, want := range map[string]Kind{"/no/such/file": File, "resolv.conf": File, "corefile.go": File, "dns.example": HostName, "tls://dns.example:853": HostName} {
+		require.Equal(t, want, ParseTarget(text, Position{}).Kind, text)
+	}
+}
+
+func FuzzParseBlock(f *testing.F) {
+	f.Add("loopguard {\nfallback tls://[::1%x]:853 /a\nfallback_for 10.0.0.0/15 ::2\n}\nforward a ::1 {\nexcept b.a\npolicy random next NXDOMAIN\n}", "::1,::2")
+	f.Fuzz(func(t *testing.T, body, env string) {
+		if strings.Contains(body, "import") || strings.Contains(body, "{$") || strings.Contains(body, "{%") {
+			t.Skip("caddy would read files or the environment")
+		}
+		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+body+"\n}"), nil)
+		if err != nil || len(blocks) == 0 {
+			return
+		}
+		block, err := ParseBlock("Corefile", blocks[0], env)
+		if err != nil {
+			var located *Error
+			require.ErrorAs(t, err, &located)
+			return
+		}
+		for _, forward := range block.Forwards {
+			for _, fallback := range forward.Fallbacks {
+				for _, target := range fallback.To {
+					require.True(t, target.Encrypted() || !forward.Encrypted() || block.Guard.AllowPlaintext)
+					if target.Kind == Address {
+						require.Equal(t, target.Spec(), ParseTarget(target.Spec(), Position{}).Spec())
+					}
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,128 @@
+package apisync
+
+import (
+	"math/rand/v2"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/loopguard/loopguard/internal/advice"
+)
+
+var (
+	services   = Stream{Resource: "services"}
+	namespaces = Stream{Resource: "namespaces"}
+	refused    = Failure{advice.Refused, "connection refused"}
+)
+
+type run struct {
+	*Tracker
+	now time.Time
+}
+
+func syncedRun(t *testing.T) *run {
+	r := &run{now: time.Unix(1e9, 0)}
+	r.Tracker = NewTracker(r.now)
+	require.Equal(t, Syncing, r.Status(false, r.now).State)
+	r.open(services, namespaces)
+	require.Equal(t, Synced, r.after(5*time.Second).State)
+	return r
+}
+
+func (r *run) after(d time.Duration) Status {
+	r.now = r.now.Add(d)
+	return r.Status(true, r.now)
+}
+
+func (r *run) open(streams ...Stream) {
+	for _, id := range streams {
+		r.Requested(id, Watch, r.now)
+		r.Succeeded(id, r.now)
+	}
+}
+
+func (r *run) fail(failure Failure, streams ...Stream) {
+	for _, id := range streams {
+		r.Requested(id, Watch, r.now)
+		r.Failed(id, failure, r.now)
+	}
+}
+
+func TestRefusedIsStaleWithin20sAndBackWithin5(t *testing.T) {
+	r := syncedRun(t)
+	r.fail(refused, services, namespaces)
+	require.Equal(t, Status{State: Synced}.Problems, r.after(17*time.Second).Problems)
+	status := r.after(2 * time.Second)
+	require.Equal(t, Stale, status.State)
+	require.Equal(t, []Problem{{"namespaces", refused}, {"services", refused}}, status.Problems)
+
+	r.open(services)
+	require.Equal(t, Stale, r.after(10*time.Second).State)
+	r.open(namespaces)
+	require.Equal(t, Synced, r.after(time.Second).State)
+}
+
+func TestBlackHoleIsStaleWithin60s(t *testing.T) {
+	r := syncedRun(t)
+	r.after(45 * time.Second) // the HTTP/2 ping gives up
+	r.Ended(services, true, r.now)
+	r.Requested(services, Watch, r.now)
+	status := r.after(10 * time.Second)
+	require.Equal(t, Stale, status.State)
+	require.Equal(t, []Problem{{"services", NoReply}}, status.Problems)
+}
+
+func TestWaitingToRetryIsNoAlarmOnceTheAPIAnswers(t *testing.T) {
+	r := syncedRun(t)
+	r.fail(refused, services, namespaces)
+	r.after(10 * time.Second)
+	r.open(namespaces)
+	require.Equal(t, Synced, r.after(40*time.Second).State)
+	r.fail(refused, services)
+	require.Equal(t, Stale, r.after(0).State, "but another failure is")
+}
+
+func TestWatchesThatEndAtOnceAreStale(t *testing.T) {
+	r := syncedRun(t)
+	var status Status
+	for range 9 {
+		r.open(services)
+		r.Ended(services, false, r.now)
+		status = r.after(10 * time.Second)
+	}
+	require.Equal(t, []Problem{{"services", endsAtOnce}}, status.Problems)
+}
+
+func TestHealthyWatchesNeverAlarm(t *testing.T) {
+	for seed := range uint64(50) {
+		r, random := syncedRun(t), rand.New(rand.NewPCG(seed, 4))
+		for range 500 {
+			id := []Stream{services, namespaces}[random.IntN(2)]
+			r.Received(services, r.now)
+			r.Received(namespaces, r.now)
+			switch random.IntN(4) {
+			case 0: // it times out
+				r.Ended(id, false, r.now)
+			case 1: // its version is too old
+				r.fail(FromStatus(410, Watch), id)
+				r.Requested(id, List, r.now)
+				r.Succeeded(id, r.now)
+			case 2: // its token was rotated, or the server is busy
+				r.fail(FromStatus([]int{401, 429, 503}[random.IntN(3)], Watch), id)
+			}
+			require.Equal(t, Synced, r.after(time.Duration(random.IntN(17))*time.Second).State, "seed %d", seed)
+			r.open(id)
+			require.Equal(t, Synced, r.after(time.Duration(2+random.IntN(60))*time.Second).State, "seed %d", seed)
+		}
+	}
+}
+
+func TestIdentify(t *testing.T) {
+	u, err := url.Parse("https://proxy.example/k8s/c1/apis/discovery.k8s.io/v1/endpointslices?labelSelector=a&watch=true&sendInitialEvents=true")
+	require.NoError(t, err)
+	stream, kind := Identify(u)
+	require.Equal(t, Stream{"endpointslices", "discovery.k8s.io", "a"}, stream)
+	require.Equal(t, InitialWatch, kind)
+}

@@ -1,0 +1,198 @@
+//go:build system
+
+package system
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	h "github.com/loopguard/loopguard/test/harness"
+)
+
+const (
+	apiPort = "6443"
+	apiURL  = "https://127.0.0.1:" + apiPort
+)
+
+// apiServer is a real kube-apiserver and etcd. It must be started inside an isolated test.
+type apiServer struct {
+	*kubernetes.Clientset
+	t                 *testing.T
+	dir               string
+	serving, admin    h.Cert
+	signing, auditLog string
+	process           *h.Process
+}
+
+func startAPIServer(t *testing.T) *apiServer {
+	h.NeedTools(t, "etcd", "kube-apiserver")
+	h.AddAddresses(t, "10.0.0.1")
+	a := &apiServer{t: t, dir: t.TempDir(), serving: h.NewCert(t, h.Tomorrow(), "127.0.0.1", "10.0.0.1", "10.9.9.9"), admin: h.NewCert(t, h.Tomorrow())}
+	a.signing, a.auditLog = h.NewCert(t, h.Tomorrow()).KeyFile, a.dir+"/audit.log"
+	h.Spawn(t, exec.Command("etcd", "--data-dir", a.dir+"/etcd"))
+	var err error
+	a.Clientset, err = kubernetes.NewForConfig(&rest.Config{Host: apiURL, QPS: 200, Burst: 200, Timeout: 10 * time.Second,
+		TLSClientConfig: rest.TLSClientConfig{CAFile: a.serving.File, CertFile: a.admin.File, KeyFile: a.admin.KeyFile}})
+	require.NoError(t, err)
+	a.start()
+	return a
+}
+
+func (a *apiServer) start() {
+	policy := h.WriteFile(a.t, a.dir, "audit.yaml", `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
+		{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata", "omitStages": ["ResponseStarted", "ResponseComplete"]}]}`)
+	a.process = h.Spawn(a.t, exec.Command("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort,
+		"--advertise-address=10.0.0.1", "--service-cluster-ip-range=10.96.0.0/16", "--authorization-mode=RBAC",
+		"--tls-cert-file="+a.serving.File, "--tls-private-key-file="+a.serving.KeyFile, "--client-ca-file="+a.admin.File,
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+a.signing, "--service-account-signing-key-file="+a.signing,
+		"--audit-policy-file="+policy, "--audit-log-path="+a.auditLog))
+	h.Within(a.t, 3*time.Minute, "the API server", func() bool {
+		require.False(a.t, a.process.Exited())
+		time.Sleep(200 * time.Millisecond)
+		_, err := a.CoreV1().Services("default").Get(a.t.Context(), "kubernetes", metav1.GetOptions{})
+		return err == nil && a.RESTClient().Get().AbsPath("/readyz").Do(a.t.Context()).Error() == nil
+	})
+}
+
+func rule(group, verbs string, resources ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Verbs: strings.Fields(verbs), Resources: resources}
+}
+
+// These are stock CoreDNS's rules.
+var (
+	coreRule  = rule("", "list watch", "services", "pods", "namespaces")
+	sliceRule = rule("discovery.k8s.io", "list watch", "endpointslices")
+	mcsRule   = rule("multicluster.x-k8s.io", "list watch", "serviceimports")
+)
+
+// account makes a ServiceAccount with these rules, and returns a token for it.
+func (a *apiServer) account(name string, rules ...rbacv1.PolicyRule) string {
+	ctx, meta := a.t.Context(), metav1.ObjectMeta{Name: name}
+	_, err := a.CoreV1().ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, metav1.CreateOptions{})
+	require.NoError(a.t, err)
+	_, err = a.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, metav1.CreateOptions{})
+	require.NoError(a.t, err)
+	_, err = a.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{ObjectMeta: meta,
+		RoleRef:  rbacv1.RoleRef{Kind: "ClusterRole", Name: name},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "default", Name: name}}}, metav1.CreateOptions{})
+	require.NoError(a.t, err)
+	return a.token(name)
+}
+
+func (a *apiServer) token(account string) string {
+	issued, err := a.CoreV1().ServiceAccounts("default").CreateToken(a.t.Context(), account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	require.NoError(a.t, err)
+	return issued.Status.Token
+}
+
+func (a *apiServer) addService(name string) string {
+	service, err := a.CoreV1().Services("default").Create(a.t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}, metav1.CreateOptions{})
+	require.NoError(a.t, err)
+	return service.Spec.ClusterIP
+}
+
+// enterPod makes the namespace look like a pod to client-go, and returns the environment for that.
+func (a *apiServer) enterPod(token string) []string {
+	h.Run(a.t, "mount", "-t", "tmpfs", "tmpfs", "/var/run") // the isolated test's own mount table
+	const dir = "/var/run/secrets/kubernetes.io/serviceaccount"
+	h.WriteFile(a.t, dir, "token", token)
+	h.WriteFile(a.t, dir, "ca.crt", readFile(a.t, a.serving.File))
+	return []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=" + apiPort}
+}
+
+// kubeconfig writes the token to a file of its own, at the returned path plus ".token".
+func kubeconfig(t *testing.T, server, ca, token string) string {
+	dir := t.TempDir()
+	return h.WriteFile(t, dir, "kubeconfig", fmt.Sprintf(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+		"clusters": [{"name": "c", "cluster": {"server": %q, "certificate-authority": %q}}], "users": [{"name": "u", "user": {"tokenFile": %q}}]}`,
+		server, ca, h.WriteFile(t, dir, "kubeconfig.token", token)))
+}
+
+// front is an HTTP/2 proxy before the API server, for faults that the real one cannot be made to show.
+type front struct {
+	url     string
+	status  atomic.Int32 // if set, the answer to every request
+	frozen  atomic.Bool  // swallows the data of open watches
+	watches atomic.Pointer[context.Context]
+	cancel  context.CancelFunc
+	inspect func(*http.Request)
+}
+
+type freezer struct {
+	io.ReadCloser
+	front *front
+}
+
+func (f freezer) Read(p []byte) (int, error) {
+	for {
+		if n, err := f.ReadCloser.Read(p); err != nil {
+			return n, io.EOF // a watch that is cut ends as one that times out does
+		} else if !f.front.frozen.Load() {
+			return n, nil
+		}
+	}
+}
+
+func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)) *front {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	f := &front{url: "https://" + listener.Addr().String(), cancel: func() {}, inspect: inspect}
+	f.endWatches()
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(readFile(t, a.serving.File)))
+	target, _ := url.Parse(apiURL)
+	quiet := log.New(io.Discard, "", 0)
+	proxy := &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(target)
+			r.Out = r.Out.WithContext(*f.watches.Load())
+		},
+		Transport:      &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableCompression: true},
+		ModifyResponse: func(r *http.Response) error { r.Body = freezer{r.Body, f}; return nil },
+		FlushInterval:  -1, ErrorLog: quiet,
+	}
+	server := &http.Server{ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if f.inspect != nil {
+			f.inspect(r)
+		}
+		if status := int(f.status.Load()); status != 0 {
+			w.Header().Set("Retry-After", "1")
+			w.WriteHeader(status)
+			return
+		}
+		proxy.ServeHTTP(w, r)
+	})}
+	go func() { _ = server.ServeTLS(listener, cert.File, cert.KeyFile) }()
+	t.Cleanup(func() { f.cancel(); server.Close() })
+	return f
+}
+
+// endWatches ends the open watches normally.
+func (f *front) endWatches() {
+	ctx, cancel := context.WithCancel(context.Background())
+	f.watches.Store(&ctx)
+	f.cancel()
+	f.cancel = cancel
+}
