@@ -30,7 +30,7 @@ type manifest struct {
 	Items    []manifest
 }
 
-var looksLikeManifest = regexp.MustCompile(`(?m)^\s*(apiVersion|kind)\s*:\s|\A\s*\{\s*"`)
+var looksLikeManifest = regexp.MustCompile(`(?m)^\s*"?(apiVersion|kind)"?\s*:\s|\A\s*\{\s*"`)
 
 // unpack returns the input itself, or the Corefile of each ConfigMap in it.
 func unpack(input Source) ([]packed, error) {

@@ -3,6 +3,7 @@ package check
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,6 +61,10 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 	for _, d := range uses {
 		tokens := d.tokens
 		if d.Name == "forward" {
+			if i := slices.IndexFunc(d.Args[1:], isMistypedAddress); i >= 0 {
+				return &fault{d.Position, fmt.Sprintf("the upstream %.60q is no IP address, and no name that can be looked up", d.Args[1+i]),
+					"write each address in full, with only spaces between them"}
+			}
 			tokens = withoutOutsideWorld(d)
 		}
 		if err := b.setUp(tokens); err != nil {
@@ -77,6 +82,13 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 		return optionFault(uses[1], err)
 	}
 	return nil
+}
+
+var addressLike = regexp.MustCompile(`^(\w+://)?[\d.:]+$|[,;]`)
+
+// isMistypedAddress finds what forward would take for a host name, and fail to look up.
+func isMistypedAddress(text string) bool {
+	return corefile.ParseTarget(text, corefile.Position{}).Kind == corefile.HostName && addressLike.MatchString(text)
 }
 
 func (b *Block) setUp(tokens []caddyfile.Token) (err error) {

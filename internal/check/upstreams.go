@@ -1,11 +1,15 @@
 package check
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
 	"path/filepath"
+	"slices"
+
+	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/finding"
@@ -52,6 +56,9 @@ func (r *routes) readServers(target corefile.Target) upstreams {
 	if len(source.Data) > resolvconf.MaxSize {
 		return listed
 	}
+	if !slices.ContainsFunc(r.config.Blocks, func(b *Block) bool { return b.Find("loopguard") != nil }) {
+		r.fileFindings = append(r.fileFindings, misreadByStock(source)...)
+	}
 	for _, server := range resolvconf.Parse(source.Data).Servers {
 		at := corefile.Position{File: source.Name, Line: server.Line + source.LineOffset}
 		listed.known = append(listed.known, target.At(netip.AddrPortFrom(server.Addr, 53), at))
@@ -95,7 +102,29 @@ func skippedLines(source Source) []finding.Finding {
 	var findings []finding.Finding
 	for _, note := range resolvconf.Parse(source.Data).Notes {
 		at := corefile.Position{File: source.Name, Line: note.Line + source.LineOffset}
-		findings = append(findings, report(finding.ResolvConfLine, finding.Warning, at, note.Message+".", sentence(note.Fix)))
+		findings = append(findings, report(finding.ResolvConfLine, finding.Warning, at, fmt.Sprintf("Line %d: %s.", at.Line, note.Message), sentence(note.Fix)))
+	}
+	return findings
+}
+
+// misreadByStock matters for a Corefile that stock CoreDNS could run too.
+func misreadByStock(source Source) []finding.Finding {
+	stock, err := dns.ClientConfigFromReader(bytes.NewReader(source.Data))
+	if err != nil {
+		return nil
+	}
+	file := resolvconf.Parse(source.Data)
+	var findings []finding.Finding
+	for _, server := range file.Servers {
+		read := slices.ContainsFunc(stock.Servers, func(text string) bool {
+			addr, _ := netip.ParseAddr(text)
+			return addr.WithZone("").Unmap() == server.Addr
+		})
+		if !read && !slices.ContainsFunc(file.Notes, func(note resolvconf.Note) bool { return note.Line == server.Line }) {
+			findings = append(findings, report(finding.ResolvConfLine, finding.Info, corefile.Position{File: source.Name, Line: server.Line + source.LineOffset},
+				fmt.Sprintf("loopguard uses %s, but stock CoreDNS misreads this line, and fails if it has no other.", server.Addr),
+				"Save the file with no byte order mark (BOM) and with LF line ends, and put a space before any comment."))
+		}
 	}
 	return findings
 }

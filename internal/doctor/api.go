@@ -185,7 +185,7 @@ func (e exam) apiSync(r *survey.Replica) []finding.Finding {
 	cause := cmp.Or(strings.Join(names, ", "), "not logged, which is what a refused or dropped connection looks like")
 	switch {
 	case status.state == syncing && len(status.reasons) == 0 && e.justStarted(r):
-		f.Code, f.Severity, f.Message = finding.APIUnsynced, finding.Warning, fmt.Sprintf("The replica on node %s has just started, and has not synced with the Kubernetes API yet.", node)
+		f.Code, f.Severity, f.Message = finding.APIUnsynced, finding.Warning, fmt.Sprintf("The replica on node %s has just started or reloaded, and has not synced with the Kubernetes API yet.", node)
 		f.Fix = []string{finding.Note("Run doctor again in a few seconds.")}
 		return []finding.Finding{f}
 	case status.state == syncing:

@@ -18,12 +18,13 @@ import (
 
 type exam struct {
 	*survey.Snapshot
-	kubectlWords []string
+	kubectlWords   []string
+	unreadKubelets map[string]error // by node
 }
 
 // Diagnose runs every check. kubectl is how the commands in fixes begin.
 func Diagnose(snapshot *survey.Snapshot, kubectl []string) finding.Report {
-	e := exam{snapshot, kubectl}
+	e := exam{snapshot, kubectl, map[string]error{}}
 	var findings []finding.Finding
 	for _, r := range e.inspected() {
 		own := slices.Concat(e.corefileFaults(r), e.loops(r), e.missingUpstreams(r), e.apiSync(r), e.staleAnswers(r))

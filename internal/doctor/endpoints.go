@@ -76,7 +76,7 @@ func (e exam) explainNoPods(f *finding.Finding, selector labels.Set) {
 
 // notReady keeps a replica that is down for any other reason from passing as healthy.
 func (e exam) notReady(r *survey.Replica, explanations []finding.Finding) []finding.Finding {
-	if r.Ready() || finding.HasError(explanations) {
+	if r.Ready() || finding.HasError(explanations) || e.apiStatus(r).state == syncing {
 		return nil
 	}
 	f := finding.Finding{

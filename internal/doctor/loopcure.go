@@ -82,12 +82,20 @@ func (e exam) causeOf(r *survey.Replica, l loop) advice.LoopCause {
 	return advice.MiddleBox
 }
 
+func (e exam) resolvConfOn(node string) (string, error) {
+	path, err := e.KubeletResolvConf(node)
+	if err != nil {
+		e.unreadKubelets[node] = err
+	}
+	return path, err
+}
+
 func (e exam) cureOnNode(f *finding.Finding, r *survey.Replica, l loop, cause advice.LoopCause) {
 	node := r.Pod.Spec.NodeName
-	current, err := e.KubeletResolvConf(node)
+	current, err := e.resolvConfOn(node)
 	is := fmt.Sprintf("the kubelet's resolvConf on %s is %s", node, cmp.Or(current, "empty"))
 	if err != nil {
-		is = fmt.Sprintf("the kubelet's resolvConf on %s could not be read (%s); its default is %s", node, finding.Excerpt(err.Error()), check.SystemResolvConf)
+		is = fmt.Sprintf("the kubelet's resolvConf on %s could not be read, and is taken to be %s", node, check.SystemResolvConf)
 	}
 	current = cmp.Or(current, check.SystemResolvConf)
 	if cause == advice.MiddleBox {

@@ -63,7 +63,7 @@ func (e exam) noUpstream(r *survey.Replica, zone string, severity finding.Severi
 		Fix:     []string{finding.Note("Add a nameserver line to the file that the forward names."), e.editCorefile(r, "")},
 	}
 	if fromNode(r, loop{zone: zone}) {
-		path, err := e.KubeletResolvConf(node)
+		path, err := e.resolvConfOn(node)
 		if err == nil {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("the kubelet's resolvConf on %s is %s", node, cmp.Or(path, "empty")))
 		}

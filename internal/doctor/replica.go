@@ -11,9 +11,10 @@ import (
 const metricPrefix = "coredns_loopguard_"
 
 var (
-	startLine  = regexp.MustCompile(`^CoreDNS-(\S+)( loopguard-\S+)?`)
-	guardLine  = regexp.MustCompile(`^\[\w+\] plugin/loopguard: `)
-	reloadDone = regexp.MustCompile(`^\[INFO\] Reloading complete`)
+	startLine   = regexp.MustCompile(`^CoreDNS-(\S+)( loopguard-\S+)?`)
+	guardLine   = regexp.MustCompile(`^\[\w+\] plugin/loopguard: `)
+	reloadBegun = regexp.MustCompile(`^\[INFO\] Reloading$`)
+	reloadDone  = regexp.MustCompile(`^\[INFO\] Reloading complete`)
 )
 
 // isOurBinary goes by the start-up line, which only loopguard's own build changes.
@@ -48,7 +49,7 @@ func crashLog(r *survey.Replica) survey.Log {
 	if last := r.Log.Value; !r.Ready() && len(last) > 0 && isStartError(last[len(last)-1].Text) {
 		return last
 	}
-	if _, started := r.Log.Value.Last(startLine); !r.Ready() && started == nil && len(r.Log.Value) == 0 {
+	if !r.Ready() && len(r.Log.Value) == 0 {
 		return r.Previous.Value
 	}
 	return nil
@@ -79,8 +80,9 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
-// justStarted reports whether a running container may simply not be done starting.
+// justStarted reports whether a running container may simply not be done starting or reloading.
 func (e exam) justStarted(r *survey.Replica) bool {
 	const startUp = 15 * time.Second
-	return r.Running() && e.age(r.Status.State.Running.StartedAt.Time) < startUp
+	_, reloading := r.Log.Value.Since(e.Now.Add(-startUp)).Last(reloadBegun)
+	return r.Running() && (reloading != nil || e.age(r.Status.State.Running.StartedAt.Time) < startUp)
 }

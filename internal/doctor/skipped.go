@@ -3,6 +3,10 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -70,10 +74,31 @@ func (e exam) skippedReads() []finding.Finding {
 	if e.Service.Value != nil && len(e.Service.Value.Spec.Selector) == 0 && len(e.Pods.Value) == 0 {
 		findings = append(findings, skipped(e.serviceObject(), "No replica was checked: the Service has no selector.", finding.Note("Name a Service that selects the DNS pods, with --service.")))
 	}
-	for _, r := range e.Replicas {
-		findings = append(findings, e.skippedInReplica(r)...)
+	for _, node := range slices.Sorted(maps.Keys(e.unreadKubelets)) {
+		findings = append(findings, e.skippedRead("Node "+node, "The kubelet's resolvConf was not read", e.unreadKubelets[node], "get", "nodes/proxy", ""))
 	}
-	return findings
+	var inReplicas []finding.Finding
+	for _, r := range e.Replicas {
+		inReplicas = append(inReplicas, e.skippedInReplica(r)...)
+	}
+	return append(findings, mergeAlike(inReplicas)...)
+}
+
+// mergeAlike makes one finding of those that differ only in the name of their pod.
+func mergeAlike(findings []finding.Finding) []finding.Finding {
+	var merged []finding.Finding
+	first, others := map[string]int{}, map[int][]string{}
+	for _, f := range finding.Sorted(findings) {
+		name := path.Base(f.Object)
+		key := strings.ReplaceAll(f.Message, strconv.Quote(name), "")
+		if i, seen := first[key]; seen {
+			others[i] = append(others[i], name)
+			merged[i].Evidence = []string{"the same for " + finding.List(others[i])}
+		} else {
+			first[key], merged = len(merged), append(merged, f)
+		}
+	}
+	return merged
 }
 
 func (e exam) skippedInReplica(r *survey.Replica) []finding.Finding {

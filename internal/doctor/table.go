@@ -74,6 +74,8 @@ func upstreamCells(r *survey.Replica) (upstreamCell, fallbackCell string) {
 		fallbackCell = strings.TrimSpace("active " + finding.List(fallbacks))
 	case hasLoopguard(r):
 		fallbackCell = cmp.Or(finding.List(fallbacks), none)
+	case coreDNSVersion(r) == "" && r.Log.Err != nil:
+		fallbackCell = unknown
 	default:
 		fallbackCell = "-"
 	}

@@ -28,8 +28,8 @@ func observedUpstreams(r *survey.Replica) []netip.AddrPort {
 			}
 		}
 	}
-	// Series outlive the Corefile that made them.
-	if !reloaded && len(r.Metrics.Value["coredns_reload_version_info"]) == 0 {
+	// Series outlive the Corefile that made them, so after a reload they count only beside a storm.
+	if _, storm := log.Last(overflowLine); storm != nil || !reloaded && len(r.Metrics.Value["coredns_reload_version_info"]) == 0 {
 		for _, name := range []string{"coredns_proxy_conn_cache_misses_total", "coredns_proxy_request_duration_seconds", "coredns_forward_requests_total"} {
 			for _, sample := range r.Metrics.Value[name] {
 				add(sample.Labels["to"])

@@ -155,7 +155,7 @@ func (e exam) knownOnlyInCluster(m mount) (kind string, service *corev1.Service)
 	}
 	for _, stub := range stubs {
 		if stub != "." && dnsname.Under(name, stub) {
-			return "in the Corefile's stub domain " + stub, nil
+			return "in the Corefile's stub domain " + strings.TrimSuffix(stub, "."), nil
 		}
 	}
 	return "", nil

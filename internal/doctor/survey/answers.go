@@ -54,8 +54,10 @@ func ClusterZone(config *check.Config) (*check.Block, string) {
 		for _, key := range block.Keys {
 			keys = append(keys, key.Zone)
 		}
+		imported, _ := d.Option("multicluster")
+		imported = plugin.OriginsFromArgsOrServerBlock(imported, nil)
 		for _, zone := range plugin.OriginsFromArgsOrServerBlock(slices.Clone(d.Args), keys) {
-			if dnsutil.IsReverse("x."+zone) == 0 {
+			if dnsutil.IsReverse("x."+zone) == 0 && !slices.Contains(imported, zone) {
 				return block, zone
 			}
 		}

@@ -86,7 +86,10 @@ func (m *mounts) find(pattern string) ([]check.Source, error) {
 		mounted, opaque = true, opaque || !complete
 		for _, name := range slices.Sorted(maps.Keys(files)) {
 			source := files[name]
-			below, inSubPath := strings.CutPrefix(name+"/", strings.TrimPrefix(path.Clean("/"+mount.SubPath)+"/", "/"))
+			below, inSubPath := name, true
+			if mount.SubPath != "" {
+				below, inSubPath = strings.CutPrefix(name+"/", path.Clean(mount.SubPath)+"/")
+			}
 			source.Path = path.Join(root, below)
 			if matched, _ := path.Match(pattern, source.Path); matched && inSubPath {
 				sources = append(sources, source)

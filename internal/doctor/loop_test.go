@@ -1,0 +1,120 @@
+package doctor
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	fatalLine    = `[FATAL] plugin/loop: Loop (127.0.0.1:55953 -> :53) detected for zone ".", see https://coredns.io/plugins/loop#troubleshooting. Query: "HINFO 45.67."`
+	overflow     = `[ERROR] plugin/errors: 5 www.example.test. A: concurrent queries exceeded maximum 1000`
+	stubLoopLine = `[WARNING] plugin/loopguard: forwarding loop: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) leads back to this server for zone ".". Using fallback 192.0.2.53:53. That address is the stub.`
+	stubGoneLine = `[INFO] plugin/loopguard: loop gone: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) was removed or has stopped leading back to this server for zone ".". Using upstream 127.0.0.53:53.`
+	stubLooping  = `coredns_loopguard_upstream_looping{zone=".",type="",to="127.0.0.53:53"} 1`
+)
+
+func timedOut(name, upstream string) string {
+	return "[ERROR] plugin/errors: 2 " + name + " A: read udp 10.244.1.2:40000->" + upstream + ": i/o timeout"
+}
+
+func TestLoopsOnStock(t *testing.T) {
+	loopError, loopWarning := []string{"error forward-loop"}, []string{"warning forward-loop"}
+	runScenarios(t, map[string]scenario{
+		"none": {cause: func(cluster) {}, says: []string{"a        n1    yes    synced  /etc/resolv.conf  -\n", "No problems found."}},
+		"fatal": {func(c cluster) { c.crash(stockStart, fatalLine) }, loopError,
+			[]string{"is /etc/resolv.conf; it should be /run/systemd/resolve/resolv.conf", "kubectl -n kube-system delete pod a\n"}},
+		"fatal, with resolvConf already right": {func(c cluster) {
+			c.crash(fatalLine)
+			c.KubeletResolvConf = func(string) (string, error) { return "/run/systemd/resolve/resolv.conf", nil }
+		}, loopError, []string{"as it should be"}},
+		"fatal, and the kubelet is out of reach": {func(c cluster) {
+			c.crash(fatalLine)
+			c.KubeletResolvConf = func(string) (string, error) { return "", errors.New("nodes is forbidden") }
+		}, []string{"error forward-loop", "warning check-skipped"}, []string{"get nodes/proxy"}},
+		"fatal, by the Corefile": {func(c cluster) {
+			c.setCorefile(".:53 {\nloop\nforward . 192.0.2.1\n}")
+			c.crash(strings.Replace(fatalLine, "127.0.0.1", "192.0.2.1", 1))
+		}, loopError, []string{"named in ConfigMap kube-system/coredns[Corefile]:3", "edit configmap coredns"}},
+		"fatal once, then lucky":      {func(c cluster) { c.first.Previous.Value = logged(time.Minute, fatalLine) }, loopWarning, []string{"may still be there"}},
+		"fatal before a Corefile fix": {cause: func(c cluster) { c.first.Previous.Value = logged(2*time.Hour, fatalLine) }},
+		"a client asks for the fatal line": {cause: func(c cluster) {
+			c.log(0, `[INFO] 10.244.1.9:5 - 1 "A IN `+fatalLine+` udp 30 false 512" NXDOMAIN qr 100 0.001s`)
+		}},
+		"the cluster address": {func(c cluster) { c.log(time.Hour, timedOut("a.test.", "10.96.0.10:53")) }, loopError, []string{"grep -vwF -e 10.96.0.10 /etc/resolv.conf"}},
+		"the cluster address before a reload": {cause: func(c cluster) {
+			c.metrics(`coredns_proxy_conn_cache_misses_total{to="10.96.0.10:53"} 9`)
+			c.log(time.Hour, timedOut("a.test.", "10.96.0.10:53"))
+			c.log(time.Minute, "[INFO] Reloading complete")
+		}},
+		"a sidecar on loopback": {cause: func(c cluster) { c.metrics(`coredns_proxy_conn_cache_misses_total{to="127.0.0.1:5353"} 9`) }},
+		"dnsPolicy":             {func(c cluster) { c.first.Pod.Spec.DNSPolicy = corev1.DNSClusterFirst }, loopError, []string{`patch deployment/coredns -p '{"spec":{"template":{"spec":{"dnsPolicy":"Default"}}}}'`}},
+		"dnsPolicy on the host network": {cause: func(c cluster) {
+			c.first.Pod.Spec.DNSPolicy, c.first.Pod.Spec.HostNetwork = corev1.DNSClusterFirst, true
+		}},
+		"a storm":      {func(c cluster) { c.log(time.Minute, overflow) }, loopWarning, []string{"Suspected"}},
+		"an old storm": {cause: func(c cluster) { c.log(time.Hour, overflow) }},
+		"one question over and over": {func(c cluster) {
+			c.log(5*time.Minute, slices.Repeat([]string{timedOut("a.test.", "192.0.2.1:53")}, 60)...)
+		}, loopWarning, []string{"60 lines for one question"}},
+		"a popular name": {cause: func(c cluster) {
+			c.log(0, slices.Repeat([]string{`[INFO] 10.244.1.9:5 - 1 "A IN a.test. udp 30 false 512" NOERROR qr 100 0.001s`}, 500)...)
+		}},
+		"a dead upstream": {func(c cluster) {
+			c.log(0, slices.Repeat([]string{timedOut("a.test.", "192.0.2.1:53")}, 12)...)
+		}, []string{"warning no-upstream"}, []string{"dig @192.0.2.1"}},
+		"an empty resolv.conf": {func(c cluster) { c.crash("plugin/forward: no nameservers found") }, []string{"error no-upstream"}, nil},
+	})
+}
+
+func TestLoopsOnOurs(t *testing.T) {
+	ours := func(log string, metrics ...string) func(cluster) {
+		return func(c cluster) {
+			c.runOurs()
+			c.log(time.Minute, strings.Split(log, "\n")...)
+			if c.metrics(append(metrics, ourBuild)...); metrics == nil {
+				c.first.Metrics.Value = nil
+			}
+		}
+	}
+	const fallback, usable, unusable = `coredns_loopguard_fallback_active{zone="."} 1`, `coredns_loopguard_usable_upstreams{zone="."} 1`, `coredns_loopguard_usable_upstreams{zone="."} 0`
+	loopError, loopWarning := []string{"error forward-loop"}, []string{"warning forward-loop"}
+	runScenarios(t, map[string]scenario{
+		"with a fallback":       {ours(stubLoopLine, stubLooping, fallback, usable), loopWarning, []string{"127.0.0.53:53 (loops)  active", "dnsPolicy: Default", "resolvConf: /run/systemd"}},
+		"with another upstream": {ours("", stubLooping, usable), loopWarning, []string{"no query fails"}},
+		"with nothing":          {ours("", stubLooping, unusable), loopError, []string{"SERVFAIL"}},
+		"by the log alone":      {ours(stubLoopLine), loopWarning, []string{"answers from the fallback"}},
+		"gone, by the log":      {cause: ours(stubLoopLine + "\n" + stubGoneLine)},
+		"gone, by the metrics":  {cause: ours(stubLoopLine, usable)},
+		"for one type": {ours(`[WARNING] plugin/loopguard: forwarding loop: upstream 192.0.2.1:53 (/etc/resolv.conf line 1) leads back to this server for zone "." type HTTPS. Answering SERVFAIL (add a fallback).`,
+			`coredns_loopguard_upstream_looping{zone=".",type="HTTPS",to="192.0.2.1:53"} 1`, usable), loopError, []string{`zone "." HTTPS`, "dnsmasq or router"}},
+		"through Docker's resolver": {ours(strings.Replace(stubLoopLine, "127.0.0.53", "127.0.0.11", 1)), loopWarning, []string{"echo 'nameserver 192.0.2.53' | sudo tee -a /etc/kubernetes/resolv.conf"}},
+		"suspected":                 {ours(`[WARNING] plugin/loopguard: forwarding loop suspected for zone ".": queries seem to come back`, usable), loopWarning, []string{"Suspected"}},
+		"overload is no storm":      {cause: ours(overflow, usable)},
+		"no upstream":               {ours("", unusable), []string{"error no-upstream"}, nil},
+		"no upstream but a fallback": {ours(`[WARNING] plugin/loopguard: no upstream for zone ".": no nameserver in the file /etc/resolv.conf. Using fallback 192.0.2.53:53.`),
+			[]string{"warning no-upstream"}, nil},
+	})
+}
+
+// FuzzLog holds that no log, whatever a client has made CoreDNS write, breaks a check.
+func FuzzLog(f *testing.F) {
+	for _, line := range []string{fatalLine, overflow, stubLoopLine, forbiddenLine, timedOut("a.", "[::1]:53"), "Corefile:1 - Unknown directive ''"} {
+		f.Add(line, true)
+		f.Add(line, false)
+	}
+	f.Fuzz(func(t *testing.T, text string, crashed bool) {
+		c := healthy(t)
+		if c.log(0, strings.Split(text, "\n")...); crashed {
+			c.crash(strings.Split(text, "\n")...)
+		}
+		findings := Diagnose(c.Snapshot, []string{"kubectl"}).Findings
+		if crashed && len(findings) == 0 {
+			t.Fatal("a crashed replica passed as healthy")
+		}
+	})
+}
