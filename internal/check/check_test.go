@@ -77,6 +77,7 @@ func TestForwarding(t *testing.T) {
 		"certificates":          {block("loop", "forward . tls://192.0.2.1 {", "tls /missing/ca.pem", "}"), nil},
 		"a missing file":        {block("loop", "forward . /missing/servers.conf"), []string{"warning check-skipped Corefile:3"}},
 		"an unknown variable":   {block("loopguard {", "interval {$LOOPGUARD_UNSET}", "}", "forward . 192.0.2.1"), []string{"warning check-skipped Corefile:3"}},
+		"a stray CR":            {block("cache \r30"), []string{"warning corefile-invalid Corefile:2"}},
 		"no braces":             {".\nloop\nforward . 192.0.2.1", nil},
 		"views share a zone":    {block("view a {", "expr true", "}") + block("whoami"), nil},
 	} {
@@ -116,7 +117,8 @@ func TestRejectedCorefiles(t *testing.T) {
 		{"(a) {\n}\n(a) {\n}\n", 3, "defined twice"},
 		{"# nothing\n", 1, "no server block"},
 		{". {\rwhoami\r}\r", 1, "carriage return"},
-		{". {\nerrors\rwhoami\n}\n", 2, "no line end"},
+		{"{\n" + block("whoami") + "}", 2, "no zone"},
+		{block("loop", "forward . 192.0.2.1 {force_tcp}"), 3, "around a brace"},
 		{"\xff\xfe.\x00 \x00{\x00", 1, "UTF-16"},
 		{block("whoami") + "\ufeffcorp {\nwhoami\n}", 4, "byte order mark"},
 		{block("who\u200bami"), 2, "U+200B"},

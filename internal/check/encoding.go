@@ -10,7 +10,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/internal/finding"
 )
+
+const lineEndCure = "save the file with LF or CRLF line ends"
 
 func isUTF16(data []byte) bool {
 	return bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) ||
@@ -27,16 +30,22 @@ func encodingFault(source Source) *fault {
 	if isUTF16(source.Data) {
 		return &fault{at, "the file is UTF-16 or binary, and CoreDNS reads only UTF-8", "save it as UTF-8"}
 	}
-	const cure = "save the file with LF or CRLF line ends"
 	text := strings.TrimSpace(string(source.Data))
-	if strings.Contains(text, "\r") && !strings.Contains(text, "\n") {
-		return &fault{at, "the lines end in a carriage return (CR) alone, so CoreDNS reads them as one line", cure}
+	if strings.ContainsAny(text, "\r\u0085\u2028\u2029") && !strings.Contains(text, "\n") {
+		return &fault{at, "the lines end in something other than LF, such as a carriage return (CR) alone, so CoreDNS reads them as one line", lineEndCure}
 	}
+	return nil
+}
+
+// joinedLines is only a warning, since the joined line may well be what was meant.
+func joinedLines(source Source) []finding.Finding {
+	at := corefile.Position{File: source.Name, Line: source.LineOffset}
 	for line := range bytes.Lines(source.Data) {
-		if match := falseLineEnd.FindSubmatch(line); match != nil {
-			return &fault{at, fmt.Sprintf("%q is no line end to CoreDNS, so it joins this line to the next", match[1]), cure}
-		}
 		at.Line++
+		if match := falseLineEnd.FindSubmatch(line); match != nil {
+			return []finding.Finding{report(finding.CorefileInvalid, finding.Warning, at,
+				fmt.Sprintf("An editor may show %q as a line end, but CoreDNS reads what follows as part of this line.", match[1]), sentence(lineEndCure))}
+		}
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ type expander struct {
 	words    []word
 	visited  int
 	nesting  int
-	skipped  []finding.Finding
+	remarks  []finding.Finding
 	partial  bool // an import that must exist could not be read
 }
 
@@ -52,6 +52,7 @@ func (e *expander) expandFile(source Source, depth int) *fault {
 	if problem := encodingFault(source); problem != nil {
 		return problem
 	}
+	e.remarks = append(e.remarks, joinedLines(source)...)
 	var words []word
 	lastLine := 0
 	for d := caddyfile.NewDispenser(source.Name, bytes.NewReader(source.Data)); d.Next(); {
@@ -147,7 +148,7 @@ func (e *expander) expandImport(argument word, depth int) *fault {
 		if !IsGlob(pattern) {
 			severity, e.partial = finding.Warning, true
 		}
-		e.skipped = append(e.skipped, report(finding.CheckSkipped, severity, at,
+		e.remarks = append(e.remarks, report(finding.CheckSkipped, severity, at,
 			fmt.Sprintf("The import %s was not checked: it is %v.", pattern, err), "Run kubectl loopguard check where the imported files are."))
 	case errors.Is(err, fs.ErrNotExist):
 		return &fault{at, fmt.Sprintf("there is no file %s to import, and no snippet of that name above", pattern), "correct the name, or remove the import"}
@@ -173,7 +174,7 @@ func (e *expander) substitute(w word) word {
 		w.unresolved = true
 		if !e.unset[name] {
 			e.unset[name] = true
-			e.skipped = append(e.skipped, report(finding.CheckSkipped, finding.Warning, w.position(),
+			e.remarks = append(e.remarks, report(finding.CheckSkipped, finding.Warning, w.position(),
 				fmt.Sprintf("The value of the variable %s is not known here, so what uses it was not checked. If the server lacks it too, CoreDNS reads it as empty.", name),
 				fmt.Sprintf("Set %s as it is for the server, and run kubectl loopguard check.", name)))
 		}

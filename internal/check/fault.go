@@ -17,7 +17,7 @@ type fault struct {
 }
 
 func (f *fault) finding() finding.Finding {
-	return report(finding.CorefileInvalid, finding.Error, f.Position, "CoreDNS cannot serve this Corefile: "+f.message+".", sentence(f.cure))
+	return report(finding.CorefileInvalid, finding.Error, f.Position, "CoreDNS cannot serve this Corefile as written: "+f.message+".", sentence(f.cure))
 }
 
 // splitCure takes the cure from an error of the shared parser, which words them "fault: cure".

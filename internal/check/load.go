@@ -69,12 +69,12 @@ func (d *Directive) Mentions(text string) bool {
 func Load(source Source, files Files, env Env) *Config {
 	e := expander{files: files, env: env, snippets: map[string][]word{}, unset: map[string]bool{}}
 	problem := e.expandFile(source, 0)
-	config := &Config{Findings: e.skipped, files: files, folder: folderOf(source), partial: e.partial}
+	config := &Config{Findings: e.remarks, files: files, folder: folderOf(source), partial: e.partial}
 	var parsed []caddyfile.ServerBlock
 	if problem == nil {
 		parsed, problem = parseStructure(e.words)
 	}
-	if problem == nil && len(parsed) == 0 && len(e.skipped) == 0 {
+	if problem == nil && len(parsed) == 0 && len(e.remarks) == 0 {
 		problem = &fault{corefile.Position{File: source.Name, Line: source.LineOffset + 1}, "there is no server block, so nothing is served", "add one, as in: .:53 { ... }"}
 	}
 	if problem != nil {
@@ -120,7 +120,7 @@ func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
 	}
 	blocks, err := caddyfile.Parse("Corefile", strings.NewReader(strings.TrimPrefix(text.String(), "\n")), nil)
 	if err == nil {
-		return blocks, nil
+		return blocks, orphanFault(blocks, words)
 	}
 	for _, w := range words {
 		if problem := invisibleFault(w, ""); problem != nil {
@@ -135,6 +135,27 @@ func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
 	}
 	message = standIn.ReplaceAllStringFunc(message, func(name string) string { return words[indexOf(name)].Text })
 	return nil, &fault{at, finding.Excerpt(message), "give every { its }, with a space before { and with } on a line of its own"}
+}
+
+// orphanFault finds a block with no zone, which caddy leaves out of its result.
+func orphanFault(blocks []caddyfile.ServerBlock, words []word) *fault {
+	placed := map[int]bool{}
+	for _, block := range blocks {
+		for _, key := range block.Keys {
+			placed[indexOf(key)] = true
+		}
+		for _, tokens := range block.Tokens {
+			for _, token := range tokens {
+				placed[indexOf(token.Text)] = true
+			}
+		}
+	}
+	for i, w := range words {
+		if !placed[i] && braceStep(w) == 0 && w.Text != "" {
+			return &fault{w.position(), fmt.Sprintf("%.60q is in a block that has no zone", w.Text), "look for a brace too many above this line"}
+		}
+	}
+	return nil
 }
 
 // indexOf returns the index that a stand-in names, or -1 for a brace.

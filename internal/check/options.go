@@ -63,7 +63,7 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 		if d.Name == "forward" {
 			if i := slices.IndexFunc(d.Args[1:], isMistypedAddress); i >= 0 {
 				return &fault{d.Position, fmt.Sprintf("the upstream %.60q is no IP address, and no name that can be looked up", d.Args[1+i]),
-					"write each address in full, with only spaces between them"}
+					"write each address in full, with only spaces between them and around a brace"}
 			}
 			tokens = withoutOutsideWorld(d)
 		}
@@ -84,7 +84,7 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 	return nil
 }
 
-var addressLike = regexp.MustCompile(`^(\w+://)?[\d.:]+$|[,;]`)
+var addressLike = regexp.MustCompile(`^(\w+://)?[\d.:]+$|[,;{}"']`)
 
 // isMistypedAddress finds what forward would take for a host name, and fail to look up.
 func isMistypedAddress(text string) bool {

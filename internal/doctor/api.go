@@ -34,6 +34,7 @@ type apiStatus struct {
 	reasons  []advice.APIReason
 	evidence []string
 	guessed  bool // only log lines suggest it
+	cutOff   bool // its requests have failed, though it logs no reason
 }
 
 var (
@@ -155,6 +156,7 @@ func (e exam) inferredAPIStatus(r *survey.Replica) apiStatus {
 	}
 	for _, sample := range r.Metrics.Value.Raised("coredns_kubernetes_rest_client_requests_total") {
 		if sample.Labels["code"] == "<error>" {
+			status.cutOff = true
 			status.evidence = append(status.evidence, fmt.Sprintf("%g of its requests to %s got no response", sample.Value, sample.Labels["host"]))
 		}
 	}
@@ -184,7 +186,7 @@ func (e exam) apiSync(r *survey.Replica) []finding.Finding {
 	}
 	cause := cmp.Or(strings.Join(names, ", "), "not logged, which is what a refused or dropped connection looks like")
 	switch {
-	case status.state == syncing && len(status.reasons) == 0 && e.justStarted(r):
+	case status.state == syncing && len(status.reasons) == 0 && !status.cutOff && e.justStarted(r):
 		f.Code, f.Severity, f.Message = finding.APIUnsynced, finding.Warning, fmt.Sprintf("The replica on node %s has just started or reloaded, and has not synced with the Kubernetes API yet.", node)
 		f.Fix = []string{finding.Note("Run doctor again in a few seconds.")}
 		return []finding.Finding{f}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 )
 
@@ -38,6 +39,11 @@ func TestAPISync(t *testing.T) {
 			c.neverSync()
 			c.Pods.Value[0].CreationTimestamp.Time, c.first.Status.State.Running.StartedAt.Time = now, now
 		}, []string{"warning api-unsynced"}, nil},
+		"just started, and cut off": {func(c cluster) {
+			c.neverSync()
+			c.first.Status.State.Running.StartedAt.Time = now
+			c.metrics(`coredns_kubernetes_rest_client_requests_total{code="<error>",host="10.96.0.1:443"} 6`)
+		}, unsynced, []string{"6 of its requests to 10.96.0.1:443 got no response"}},
 		"no token": {func(c cluster) {
 			c.crash("plugin/kubernetes: open /var/run/secrets/kubernetes.io/serviceaccount/token: no such file or directory")
 		}, unsynced, []string{"automountServiceAccountToken"}},
@@ -59,6 +65,11 @@ func TestAPISync(t *testing.T) {
 			c.metrics(ourBuild, `coredns_loopguard_api_state{state="stale"} 1`, `coredns_loopguard_api_state{state="synced"} 0`,
 				`coredns_loopguard_api_problem{resource="services",reason="throttled"} 1`)
 		}, []string{"error api-stale"}, []string{"throttled for services", "flowschemas"}},
+		"ours, a rule from the log alone": {func(c cluster) {
+			c.runOurs()
+			c.first.Metrics.Value, c.first.Denied.Err = nil, errors.New("subjectaccessreviews is forbidden")
+			c.log(3*time.Minute, `[WARNING] plugin/loopguard: Kubernetes API https://10.96.0.1:443 is syncing: pods: forbidden (`+advice.MissingPermission("list and watch", "pods", "")+`). Grant it.`)
+		}, []string{"error rbac-missing", "error api-unsynced", "warning check-skipped"}, []string{"--resource=pods "}},
 		"ours, by the log": {func(c cluster) {
 			c.runOurs()
 			c.first.Metrics.Value = nil

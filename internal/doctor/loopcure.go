@@ -147,12 +147,12 @@ func copyWithout(current string, l loop) []string {
 	return lines
 }
 
-// pointKubeletAt changes nothing unless the file lists a nameserver and the kubelet has a YAML configuration file.
+// pointKubeletAt changes nothing unless the file lists a nameserver and the kubelet takes the setting from a YAML file.
 func pointKubeletAt(path string) []string {
 	return []string{
-		`config=$(ps -o args= -C kubelet | sed -n 's/.* --config[= ]\([^ ]*\).*/\1/p')`,
+		`config=$(ps -o args= -C kubelet | sed -n '/--resolv-conf/!s/.* --config[= ]\([^ ]*\).*/\1/p')`,
 		`grep -q '^nameserver' ` + path + ` && sudo grep -q '^kind: KubeletConfiguration' "$config" &&`,
 		`  sudo sed -i -e '$a resolvConf: ` + path + `' -e '/^resolvConf:/d' "$config" && sudo systemctl restart kubelet ||`,
-		`  echo 'Not done: list the real nameservers in a file, and set the kubelet option resolvConf (k3s: --resolv-conf) to it.'`,
+		`  echo 'Not done: list the real nameservers in a file, and set the kubelet option resolvConf (or its flag --resolv-conf) to it.'`,
 	}
 }

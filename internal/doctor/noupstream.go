@@ -41,8 +41,12 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 		fallback := slices.ContainsFunc(r.Metrics.Value.Raised(metricPrefix+"fallback_active"), func(s survey.Sample) bool { return s.Labels["zone"] == zone })
 		// A loop also leaves a zone without its upstreams, and has a finding of its own.
 		looping := slices.ContainsFunc(loops, func(l loop) bool { return dnsname.Under(zone, l.zone) && !l.isFallback })
+		evidence := fmt.Sprintf("%susable_upstreams{zone=%q} is 0", metricPrefix, zone)
+		if fallback {
+			evidence = fmt.Sprintf("%sfallback_active{zone=%q} is 1, and no upstream loops", metricPrefix, zone)
+		}
 		if !looping && (fallback || sample.Value == 0) {
-			findings = append(findings, e.guardHasNoUpstream(r, zone, fallback, fmt.Sprintf("%susable_upstreams{zone=%q} is %g", metricPrefix, zone, sample.Value)))
+			findings = append(findings, e.guardHasNoUpstream(r, zone, fallback, evidence))
 		}
 	}
 	return findings

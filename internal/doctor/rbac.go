@@ -12,7 +12,7 @@ import (
 )
 
 // The API server's refusal as client-go logs it, and as loopguard words it.
-var refusal = regexp.MustCompile(`(?:cannot (list|watch) resource \\?"([a-z]+)\\?"|no permission to (list|watch) ([a-z]+)) in API group \\?"([a-z0-9.-]*)\\?"`)
+var refusal = regexp.MustCompile(`(?:cannot (list|watch) resource \\?"([a-z]+)\\?"|no permission to (list and watch|list|watch) ([a-z]+)) in API group \\?"([a-z0-9.-]*)\\?"`)
 
 // loggedRefusals are the permissions that the replica still complains of.
 func (e exam) loggedRefusals(r *survey.Replica) []survey.Permission {

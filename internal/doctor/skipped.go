@@ -137,7 +137,7 @@ func (e exam) skippedInReplica(r *survey.Replica) []finding.Finding {
 	} else {
 		add(r.Metrics.Err, "Its metrics were not checked", "create", "pods/portforward")
 	}
-	if !errors.Is(r.Answers.Err, e.Services.Err) {
+	if r.Ready() && !errors.Is(r.Answers.Err, e.Services.Err) {
 		add(r.Answers.Err, "Its answers were not compared with the API's Services", "create", "pods/portforward")
 	}
 	return findings

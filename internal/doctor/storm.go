@@ -32,7 +32,7 @@ func (e exam) ownAddressLoop(r *survey.Replica) *finding.Finding {
 	}
 	for _, upstream := range e.resolvConfServers(r) {
 		if e.leadsBack(r, upstream, ".") {
-			message := fmt.Sprintf("Forwarding loop on node %s: this replica's resolv.conf names %s, which is cluster DNS itself, so outside names fail.", r.Pod.Spec.NodeName, upstream.Addr())
+			message := fmt.Sprintf("Forwarding loop on node %s: this replica's resolv.conf names %s, which leads back to cluster DNS, so outside names fail.", r.Pod.Spec.NodeName, upstream.Addr())
 			evidence := e.stormEvidence(r)
 			if len(evidence) > 0 {
 				message += " Its log shows the query storm of a suspected loop."

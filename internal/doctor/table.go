@@ -42,12 +42,7 @@ func upstreamCells(r *survey.Replica) (upstreamCell, fallbackCell string) {
 			}
 		}
 	}
-	var upstreams []string
-	for _, sample := range r.Metrics.Value[metricPrefix+"upstream_looping"] {
-		if to := sample.Labels["to"]; slices.Contains(written, to) || !slices.Contains(fallbacks, to) {
-			upstreams = appendNew(upstreams, to)
-		}
-	}
+	upstreams := probedUpstreams(r, slices.DeleteFunc(slices.Clone(fallbacks), func(name string) bool { return slices.Contains(written, name) }))
 	if len(upstreams) == 0 {
 		upstreams = written
 		// Stock CoreDNS names the servers of its resolv.conf only once it has used them.
@@ -80,6 +75,22 @@ func upstreamCells(r *survey.Replica) (upstreamCell, fallbackCell string) {
 		fallbackCell = "-"
 	}
 	return cmp.Or(finding.List(upstreams), none), fallbackCell
+}
+
+// probedUpstreams tells upstreams from fallbacks, which share one metric. A zone that has only
+// fallbacks in it, and does not use them as such, has the same servers in its resolv.conf.
+func probedUpstreams(r *survey.Replica, fallbacks []string) []string {
+	probed, active := r.Metrics.Value[metricPrefix+"upstream_looping"], r.Metrics.Value.Raised(metricPrefix+"fallback_active")
+	var upstreams []string
+	for _, sample := range probed {
+		inZone := func(s survey.Sample) bool { return s.Labels["zone"] == sample.Labels["zone"] }
+		hasOthers := slices.ContainsFunc(probed, func(s survey.Sample) bool { return inZone(s) && !slices.Contains(fallbacks, s.Labels["to"]) })
+		if to := sample.Labels["to"]; !slices.Contains(fallbacks, to) || !hasOthers && !slices.ContainsFunc(active, inZone) {
+			upstreams = appendNew(upstreams, to)
+		}
+	}
+	slices.Sort(upstreams)
+	return upstreams
 }
 
 func targetName(target corefile.Target) string {
