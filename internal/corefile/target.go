@@ -29,7 +29,7 @@ type Target struct {
 	Transport  string         // "dns", "tls", "https" or "quic"; others are parsed but not supported
 	Addr       netip.AddrPort // of an Address
 	ServerName string         // for TLS, from the %name syntax
-	Path       string         // of a File
+	Path       string         // of a File, or of the File that an Address came from
 }
 
 var defaultPorts = map[string]string{
@@ -75,7 +75,7 @@ func (t Target) Encrypted() bool { return t.Supported() && t.Transport != transp
 
 // At returns the Address that a File or HostName target stands for.
 func (t Target) At(addr netip.AddrPort, origin Position) Target {
-	return Target{Position: origin, Text: t.Text, Kind: Address, Transport: t.Transport, Addr: addr, ServerName: t.ServerName}
+	return Target{Position: origin, Text: t.Text, Kind: Address, Transport: t.Transport, Addr: addr, ServerName: t.ServerName, Path: t.Path}
 }
 
 // Spec returns an Address in the one spelling that identifies it, which forward also accepts.

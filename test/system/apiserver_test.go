@@ -143,13 +143,19 @@ type front struct {
 type freezer struct {
 	io.ReadCloser
 	front *front
+	ctx   context.Context
 }
 
 func (f freezer) Read(p []byte) (int, error) {
 	for {
-		if n, err := f.ReadCloser.Read(p); err != nil {
+		n, err := f.ReadCloser.Read(p)
+		switch {
+		case f.front.frozen.Load() && err != nil:
+			<-f.ctx.Done()
+			return 0, io.EOF
+		case err != nil:
 			return n, io.EOF // a watch that is cut ends as one that times out does
-		} else if !f.front.frozen.Load() {
+		case !f.front.frozen.Load():
 			return n, nil
 		}
 	}
@@ -170,7 +176,7 @@ func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)
 			r.Out = r.Out.WithContext(*f.watches.Load())
 		},
 		Transport:      &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableCompression: true},
-		ModifyResponse: func(r *http.Response) error { r.Body = freezer{r.Body, f}; return nil },
+		ModifyResponse: func(r *http.Response) error { r.Body = freezer{r.Body, f, r.Request.Context()}; return nil },
 		FlushInterval:  -1, ErrorLog: quiet,
 	}
 	server := &http.Server{ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -167,6 +167,8 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 			},
 			"silent watch": func(t *testing.T) {
 				r, f := synced(t, token)
+				ip := api.addService("before-the-silence") // from now on, bookmarks are due
+				h.Eventually(t, "the new Service", func() bool { return askName(r.Addr, "before-the-silence.default.svc.cluster.local") == h.Who(ip) })
 				f.frozen.Store(true)
 				r.awaitState("stale", 4*time.Minute)
 				r.awaitCause("stale", "services", "silent", "load balancer")
@@ -183,7 +185,9 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 			"no alarm on a quiet cluster": func(t *testing.T) {
 				r, f := synced(t, token)
 				f.endWatches()
-				time.Sleep(195 * time.Second) // past the limit for silence
+				time.Sleep(2 * time.Second)
+				api.addService("before-the-quiet") // Services get bookmarks from now on; namespaces never do
+				time.Sleep(190 * time.Second)      // past the limit for silence
 				r.requireNoAlarm()
 				require.InDelta(t, time.Now().Unix(), r.Metric("api_last_contact_timestamp_seconds", "resource=services"), 130)
 			},

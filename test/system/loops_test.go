@@ -104,9 +104,8 @@ func TestLoopThroughAVIP(t *testing.T) {
 				}))
 				for _, s := range servers[c.stock:] {
 					require.Equal(t, h.Fallback, h.Ask(s.Addr, "example.net"))
-					// A replica whose queries were all rescued by the others may need a few to find the whole loop.
-					h.Eventually(t, s.Addr+" to convict", func() bool {
-						h.Ask(s.Addr, "example.com")
+					// A replica that no probe has reached, and whose queries the others answer, finds out at its next interval.
+					h.Within(t, 2*time.Minute, s.Addr+" to convict", func() bool {
 						return s.Metric("upstream_looping", "zone=.", "type=", "to="+to+":53") == 1
 					})
 					if c.via == "" {

@@ -38,14 +38,14 @@ func (r *run) after(d time.Duration) Status {
 
 func (r *run) open(streams ...Stream) {
 	for _, id := range streams {
-		r.Requested(id, Watch, r.now)
+		r.Requested(Request{Stream: id, Kind: Watch}, r.now)
 		r.Succeeded(id, r.now)
 	}
 }
 
 func (r *run) fail(failure Failure, streams ...Stream) {
 	for _, id := range streams {
-		r.Requested(id, Watch, r.now)
+		r.Requested(Request{Stream: id, Kind: Watch}, r.now)
 		r.Failed(id, failure, r.now)
 	}
 }
@@ -53,7 +53,7 @@ func (r *run) fail(failure Failure, streams ...Stream) {
 func TestRefusedIsStaleWithin20sAndBackWithin5(t *testing.T) {
 	r := syncedRun(t)
 	r.fail(refused, services, namespaces)
-	require.Equal(t, Status{State: Synced}.Problems, r.after(17*time.Second).Problems)
+	require.Equal(t, Synced, r.after(17*time.Second).State)
 	status := r.after(2 * time.Second)
 	require.Equal(t, Stale, status.State)
 	require.Equal(t, []Problem{{"namespaces", refused}, {"services", refused}}, status.Problems)
@@ -68,7 +68,7 @@ func TestBlackHoleIsStaleWithin60s(t *testing.T) {
 	r := syncedRun(t)
 	r.after(45 * time.Second) // the HTTP/2 ping gives up
 	r.Ended(services, true, r.now)
-	r.Requested(services, Watch, r.now)
+	r.Requested(Request{Stream: services, Kind: Watch}, r.now)
 	status := r.after(10 * time.Second)
 	require.Equal(t, Stale, status.State)
 	require.Equal(t, []Problem{{"services", NoReply}}, status.Problems)
@@ -95,6 +95,27 @@ func TestWatchesThatEndAtOnceAreStale(t *testing.T) {
 	require.Equal(t, []Problem{{"services", endsAtOnce}}, status.Problems)
 }
 
+func TestSilenceCountsOnlyWhereDataIsDue(t *testing.T) {
+	r := syncedRun(t)
+	r.Requested(Request{services, Watch, 10 * time.Minute}, r.now)
+	r.Succeeded(services, r.now)
+	require.Equal(t, Synced, r.after(10*time.Minute).State, "a resource that never changes gets no bookmarks")
+	require.Equal(t, []Problem{{"services", noData}}, r.after(time.Minute).Problems, "but its watch must end")
+
+	r = syncedRun(t)
+	r.Received(services, r.now)
+	require.Equal(t, Synced, r.after(179*time.Second).State)
+	require.Equal(t, []Problem{{"services", noData}}, r.after(time.Second).Problems)
+	r.Received(services, r.now)
+	require.Equal(t, Synced, r.after(time.Second).State)
+
+	r = syncedRun(t)
+	r.Requested(Request{Stream: services, Kind: InitialWatch}, r.now)
+	r.Succeeded(services, r.now)
+	r.Received(services, r.now.Add(time.Second))
+	require.Equal(t, Synced, r.after(5*time.Minute).State, "the opening list is no change")
+}
+
 func TestHealthyWatchesNeverAlarm(t *testing.T) {
 	for seed := range uint64(50) {
 		r, random := syncedRun(t), rand.New(rand.NewPCG(seed, 4))
@@ -107,7 +128,7 @@ func TestHealthyWatchesNeverAlarm(t *testing.T) {
 				r.Ended(id, false, r.now)
 			case 1: // its version is too old
 				r.fail(FromStatus(410, Watch), id)
-				r.Requested(id, List, r.now)
+				r.Requested(Request{Stream: id, Kind: List}, r.now)
 				r.Succeeded(id, r.now)
 			case 2: // its token was rotated, or the server is busy
 				r.fail(FromStatus([]int{401, 429, 503}[random.IntN(3)], Watch), id)
@@ -120,9 +141,7 @@ func TestHealthyWatchesNeverAlarm(t *testing.T) {
 }
 
 func TestIdentify(t *testing.T) {
-	u, err := url.Parse("https://proxy.example/k8s/c1/apis/discovery.k8s.io/v1/endpointslices?labelSelector=a&watch=true&sendInitialEvents=true")
+	u, err := url.Parse("https://proxy.example/k8s/c1/apis/discovery.k8s.io/v1/endpointslices?labelSelector=a&watch=true&sendInitialEvents=true&timeoutSeconds=300")
 	require.NoError(t, err)
-	stream, kind := Identify(u)
-	require.Equal(t, Stream{"endpointslices", "discovery.k8s.io", "a"}, stream)
-	require.Equal(t, InitialWatch, kind)
+	require.Equal(t, Request{Stream{"endpointslices", "discovery.k8s.io", "a"}, InitialWatch, 5 * time.Minute}, Identify(u))
 }

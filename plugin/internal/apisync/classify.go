@@ -12,25 +12,27 @@ import (
 	"net/url"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/loopguard/loopguard/internal/advice"
 )
 
-// Identify returns the stream and kind of a request, all of which the plugin makes for every namespace.
-func Identify(u *url.URL) (Stream, Kind) {
+// Identify reads a request's URL. The plugin makes all its requests for every namespace at once.
+func Identify(u *url.URL) Request {
 	parts := strings.Split(strings.Trim(u.Path, "/"), "/")
 	query := u.Query()
 	id := Stream{Resource: parts[len(parts)-1], Selector: query.Get("labelSelector")}
 	if n := len(parts); n >= 4 && parts[n-4] == "apis" {
 		id.Group = parts[n-3]
 	}
+	timeout, _ := time.ParseDuration(query.Get("timeoutSeconds") + "s") // 0 if there is none
 	switch {
 	case query.Get("watch") != "true":
-		return id, List
+		return Request{Stream: id, Kind: List}
 	case query.Get("sendInitialEvents") == "true":
-		return id, InitialWatch
+		return Request{id, InitialWatch, timeout}
 	}
-	return id, Watch
+	return Request{id, Watch, timeout}
 }
 
 // FromStatus classifies a response that is not a success.

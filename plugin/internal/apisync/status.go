@@ -34,8 +34,10 @@ const (
 	// connectPatience is just over the 3 s in which the kernel reports a host on the link as unreachable.
 	connectPatience = 4 * time.Second
 	replyPatience   = 7 * time.Second
-	// silenceLimit is three missed bookmarks, which the API server sends every minute.
+	// silenceLimit is three missed bookmarks.
 	silenceLimit = 3 * time.Minute
+	// deadlineSlack is how long a watch may outlive the timeout that it asked the server for.
+	deadlineSlack = 30 * time.Second
 )
 
 var (
@@ -100,7 +102,8 @@ func (t *Tracker) judge(id Stream, s *stream, now time.Time) (failure Failure, o
 	if !s.answered.IsZero() {
 		silence := now.Sub(s.lastContact)
 		dataOwed := s.kind != Watch && !s.lastContact.After(s.answered)
-		if silence >= silenceLimit || dataOwed && silence >= replyPatience && t.state == Syncing {
+		outlived := !s.deadline.IsZero() && now.Sub(s.deadline) >= deadlineSlack && silence >= deadlineSlack
+		if outlived || silence >= silenceLimit && (s.bookmarksDue || s.kind == List) || dataOwed && silence >= replyPatience && t.state == Syncing {
 			return noData, true
 		}
 		if s.steady(now) {

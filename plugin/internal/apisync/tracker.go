@@ -21,6 +21,13 @@ const (
 	Watch
 )
 
+// Request is what a request's URL says.
+type Request struct {
+	Stream  Stream
+	Kind    Kind
+	Timeout time.Duration // after which the server ends a watch; client-go asks for 5 to 10 minutes
+}
+
 // Failure is why a request failed. Detail never holds a credential, or text from the server.
 type Failure struct {
 	Reason advice.APIReason
@@ -33,6 +40,8 @@ type stream struct {
 	connected           bool
 	answered            time.Time // zero once the response has ended
 	lastContact         time.Time
+	deadline            time.Time // by which the server has been asked to end the watch; may be zero
+	bookmarksDue        bool      // see Received
 	lostAt              time.Time // since when it has had no steady watch
 	everWatched         bool
 	listDenied          bool
@@ -56,13 +65,17 @@ func NewTracker(now time.Time) *Tracker {
 }
 
 // Requested records the start of a request. The other events are about the stream's latest request.
-func (t *Tracker) Requested(id Stream, kind Kind, now time.Time) {
+func (t *Tracker) Requested(request Request, now time.Time) {
+	id := request.Stream
 	if t.streams[id] == nil {
 		t.streams[id] = &stream{lostAt: now}
 	}
 	s := t.streams[id]
 	t.Ended(id, false, now)
-	s.kind, s.requested, s.connected = kind, now, false
+	s.kind, s.requested, s.connected, s.bookmarksDue, s.deadline = request.Kind, now, false, false, time.Time{}
+	if request.Timeout > 0 {
+		s.deadline = now.Add(request.Timeout)
+	}
 }
 
 // Connected records that the request has a connection.
@@ -99,7 +112,14 @@ func (t *Tracker) Failed(id Stream, failure Failure, now time.Time) {
 }
 
 // Received records data in a response.
-func (t *Tracker) Received(id Stream, now time.Time) { t.streams[id].lastContact = now }
+//
+// The API server sends a bookmark every minute only once its version has moved past the watch's.
+// Until then a healthy watch is silent. Any data, other than the opening list, shows that it has moved.
+func (t *Tracker) Received(id Stream, now time.Time) {
+	s := t.streams[id]
+	pastOpening := s.kind == InitialWatch && s.lastContact.After(s.answered) && now.Sub(s.lastContact) >= replyPatience
+	s.bookmarksDue, s.lastContact = s.bookmarksDue || s.kind == Watch || pastOpening, now
+}
 
 // Ended records the end of a good response. pingLost means that the connection was given up for dead.
 func (t *Tracker) Ended(id Stream, pingLost bool, now time.Time) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/internal/corefile"
@@ -48,22 +49,34 @@ func (g *Guard) relay(name probe.Name, q dns.Question, tcp bool) bool {
 	if err != nil {
 		return false
 	}
-	switch g.relays.Decide(name, time.Now()) {
-	case probe.Ordinary:
-		return false
-	case probe.AnswerOnly:
-		return true
-	case probe.RelayAndTest:
+	decision := g.relays.Decide(name, time.Now())
+	if decision == probe.Ordinary || decision == probe.AnswerOnly {
+		return decision == probe.AnswerOnly
+	}
+	// A probe that was sent to our own upstream and came here is as good a hint as one that we see twice.
+	if decision == probe.RelayAndTest || probe.TagOf(target.Spec()) == name.Upstream {
 		g.takeHint(index, verdict.Key{Forward: leg.Plan.ID, Upstream: target.Spec(), Zone: name.Zone, Type: q.Qtype}, tcp)
-	case probe.Relay:
 	}
 	name.Hops++
+	g.release(upstream, name, q.Qtype, tcp)
+	return true
+}
+
+// release sends a probe that this server does not wait for.
+func (g *Guard) release(upstream plugin.Handler, name probe.Name, qtype uint16, tcp bool) {
 	g.relaying++
 	go func() {
-		probe.Send(g.ctx, upstream, name, q.Qtype, tcp)
+		probe.Send(g.ctx, upstream, name, qtype, tcp)
 		g.locked(func() { g.relaying-- })
 	}()
-	return true
+}
+
+// alertReplicas is for a proof that came home so soon that it may have missed the other replicas.
+// A probe that nobody owns goes round until the limit on relays stops it, and gives each of them a hint.
+func (g *Guard) alertReplicas(key verdict.Key, tcp bool) {
+	if upstream, err := g.router.Prober(g.indexOf[key.Forward], key.Upstream); err == nil {
+		g.release(upstream, probe.NewName(key.Zone, probe.TagOf(key.Upstream), true), key.Type, tcp)
+	}
 }
 
 // relayTarget picks the upstream for a relayed probe.

@@ -14,10 +14,12 @@ const (
 	maxPending = 8192
 	// A probe that was sent this recently is probably still on its way back.
 	freshFor = 500 * time.Millisecond
+	fewHops  = 8
 
-	// The search through a name's ancestors waits twice the time that the first proof took, within these limits.
+	// The search through a name's ancestors waits this long, or three times as long as the first proof took.
 	leastSearchDelay = 5 * time.Millisecond
-	mostSearchDelay  = 150 * time.Millisecond
+	// Among replicas, one probe's trip says little about the next one's.
+	leastRelayedSearchDelay = 150 * time.Millisecond
 )
 
 // purpose says what should follow if a probe comes back.
@@ -114,22 +116,31 @@ func (g *Guard) cameBack(p *pendingProbe, hops int) {
 			g.report()
 		}
 		g.reportSoon()
+		if p.key.Zone == scope && p.key.Type != verdict.ControlType && hops < fewHops {
+			g.alertReplicas(p.key, p.tcp)
+		}
+		g.after(quickRetest, func() { g.widenAgain(p, scope) })
+		g.after(2*quickRetest, func() { g.widenAgain(p, scope) })
 	}
 	g.scheduleAfterProof(p.key, hops)
 
 	_, isVerdict := g.ledger.TestedBy(p.key)
 	switch {
 	case p.purpose == searching && p.key.Zone != scope && (changed || wasFull):
-		g.search(p, scope)
+		g.search(p, scope, hops)
 	case isVerdict:
 		g.checkOtherTypes(p.key, p.tcp)
 	}
 }
 
 // search looks for the shortest suffix that loops. The whole zone comes first, since it is the usual answer.
-func (g *Guard) search(p *pendingProbe, scope string) {
+func (g *Guard) search(p *pendingProbe, scope string, hops int) {
 	g.sendIfNew(p.key.With(scope, p.key.Type), p.tcp, checking)
-	g.after(min(max(2*time.Since(p.sent), leastSearchDelay), mostSearchDelay), func() {
+	delay := max(3*time.Since(p.sent), leastSearchDelay)
+	if hops > 0 {
+		delay = max(delay, leastRelayedSearchDelay)
+	}
+	g.after(min(delay, probe.Window), func() {
 		for zone := dnsname.Parent(p.key.Zone); len(zone) > len(scope); zone = dnsname.Parent(zone) {
 			g.sendIfNew(p.key.With(zone, p.key.Type), p.tcp, checking)
 		}
@@ -137,6 +148,14 @@ func (g *Guard) search(p *pendingProbe, scope string) {
 			g.checkOtherTypes(p.key, p.tcp)
 		}
 	})
+}
+
+// widenAgain repeats the steps that matter most, since among replicas a few probes in a hundred never find their way home.
+func (g *Guard) widenAgain(p *pendingProbe, scope string) {
+	if _, isVerdict := g.ledger.TestedBy(p.key); isVerdict {
+		g.sendIfNew(p.key.With(scope, p.key.Type), p.tcp, checking)
+		g.checkOtherTypes(p.key, p.tcp)
+	}
 }
 
 // checkOtherTypes finds out whether a loop that is proved for one type holds for all.

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +42,7 @@ func (g *Guard) limitsOf(index int) *limits {
 				inflight.Slow:     rate.NewLimiter(rate.Every(10*time.Second), 4),
 				inflight.Stuck:    rate.NewLimiter(2, 8),
 			},
-			hints: rate.NewLimiter(1, 4),
+			hints: rate.NewLimiter(1, 2),
 		}
 	}
 	return g.limits[index]
@@ -62,10 +63,15 @@ func (l *limits) allow(sign inflight.Sign, q dns.Question, now time.Time) bool {
 	return true
 }
 
-// takeHint follows up a relayed probe that came back. Anyone can forge that, so it only earns a probe of our own. It needs mu.
+// takeHint follows up another server's probe that points to a loop here. Anyone can forge that, so it only earns a probe of our own.
+// Narrower loops are left to our own traffic: following every step of every replica's search would swamp them all. It needs mu.
 func (g *Guard) takeHint(index int, key verdict.Key, tcp bool) {
-	if key.Type != verdict.AllTypes && !g.ledger.Covers(key) && g.limitsOf(index).hints.Allow() {
+	key.Type = probeType(key.Type)
+	if slices.Contains(g.forwards[index].Scopes, key.Zone) && !g.ledger.Covers(key) && g.limitsOf(index).hints.Allow() {
 		g.sendIfNew(key, tcp, searching)
+		if a := g.schedule[key]; a != nil {
+			a.bringForward(quickRetest) // in case that probe gets lost
+		}
 	}
 }
 

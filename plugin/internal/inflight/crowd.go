@@ -14,8 +14,6 @@ const (
 	maxGroups = 256
 	// A loop that is already suspected gets only room for the change that a middle box makes to a query.
 	maxWatchedGroups = 2
-	// maxExtraTrips caps the extra trips of all questions, each of which holds a socket.
-	maxExtraTrips = 512
 )
 
 // group is the askers of one variant of a question.
@@ -94,6 +92,7 @@ func (t *Table) settle(b *bucket, f *flight, g *group, result outcome) {
 	delete(c.groups, g.variant)
 	if result.answered() {
 		c.answered = true
+		t.extras.answered()
 		close(c.vacancy)
 		c.vacancy = make(chan struct{})
 	}
@@ -136,7 +135,7 @@ func (t *Table) travel(b *bucket, f *flight, g *group, tr trip, wait time.Durati
 		defer cancel()
 		tr.ctx = ctx
 		if extra {
-			defer t.extras.Add(-1)
+			defer t.extras.end()
 			timeout := f.route.ReadTimeout()
 			defer time.AfterFunc(wait+timeout-timeout/50, cancel).Stop()
 		}

@@ -35,10 +35,10 @@ func (t *Table) follow(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, b 
 		own, patience = t.travel(b, f, g, tripFor(ctx, w, r).withMetadataOf(ctx), 0, false), 2*patience
 	case c.watched:
 		patience = watchedWait
-	case g != nil && t.extras.Load() < maxExtraTrips:
+	case g != nil && t.extras.allowed(now):
 		if wait, ok := c.book(now); ok {
 			g.trips++
-			t.extras.Add(1)
+			t.extras.start(now)
 			own = t.travel(b, f, g, tripFor(ctx, w, r).withMetadataOf(ctx), wait, true)
 		}
 	}

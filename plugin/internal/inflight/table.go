@@ -76,7 +76,7 @@ type Table struct {
 	buckets  [bucketCount]bucket
 	ticks    atomic.Uint32 // a clock that is cheaper than time.Now; it runs while the table is in use
 	sweeping atomic.Bool
-	extras   atomic.Int32
+	extras   extras
 	evidence evidence
 }
 

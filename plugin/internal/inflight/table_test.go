@@ -95,7 +95,7 @@ func (w *world) ask(r *dns.Msg) *dns.Msg { return w.askFrom(context.Background()
 func (w *world) requireEmpty(t *testing.T) {
 	time.Sleep(time.Minute)
 	w.table.each(func(*bucket, *flight) { t.Error("a flight is left") })
-	require.Zero(t, w.table.extras.Load())
+	require.Zero(t, w.table.extras.underWay.Load())
 	require.False(t, w.table.sweeping.Load())
 }
 
@@ -228,10 +228,10 @@ func TestLeaderThatGoesAwayFailsNobodyElse(t *testing.T) {
 		ctx, leave := context.WithCancel(context.Background())
 		go w.askFrom(ctx, 1, question("example.org."))
 		time.Sleep(500 * time.Millisecond)
-		w.table.extras.Add(maxExtraTrips) // so the copy has to wait
+		w.table.extras.underWay.Add(maxExtraTrips) // so the copy has to wait
 		time.AfterFunc(time.Second, func() { leave(); healed.Store(true) })
 		require.Equal(t, dns.RcodeSuccess, w.ask(question("example.org.")).Rcode)
-		w.table.extras.Add(-maxExtraTrips)
+		w.table.extras.underWay.Add(-maxExtraTrips)
 		w.requireEmpty(t)
 	})
 }

@@ -41,12 +41,12 @@ type exchange struct {
 	stream apisync.Stream
 }
 
-func (t *Tap) begin(stream apisync.Stream, kind apisync.Kind) *exchange {
-	e := &exchange{tap: t, stream: stream}
+func (t *Tap) begin(request apisync.Request) *exchange {
+	e := &exchange{tap: t, stream: request.Stream}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.latest[stream] = e
-	t.tracker.Requested(stream, kind, time.Now())
+	t.latest[request.Stream] = e
+	t.tracker.Requested(request, time.Now())
 	return e
 }
 
@@ -87,8 +87,8 @@ type transport struct {
 func (tr transport) WrappedRoundTripper() http.RoundTripper { return tr.next }
 
 func (tr transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	stream, kind := apisync.Identify(request.URL)
-	e := tr.tap.begin(stream, kind)
+	identity := apisync.Identify(request.URL)
+	stream, e := identity.Stream, tr.tap.begin(identity)
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
 		e.record(func(t *apisync.Tracker, _ time.Time) { t.Connected(stream) })
 	}}
@@ -101,7 +101,7 @@ func (tr transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		case err != nil:
 			t.Failed(stream, apisync.FromError(err), now)
 		case response.StatusCode != http.StatusOK:
-			t.Failed(stream, apisync.FromStatus(response.StatusCode, kind), now)
+			t.Failed(stream, apisync.FromStatus(response.StatusCode, identity.Kind), now)
 		default:
 			t.Succeeded(stream, now)
 		}

@@ -64,7 +64,7 @@ func (l *Loops) describe(plan *route.Plan, key verdict.Key, target corefile.Targ
 		serves(plan, key.Zone, key.Type),
 		advice.CauseOf(target.Addr.Addr(), l.Around).Cure(),
 	}
-	if fromFile := corefile.ParseTarget(target.Text, target.Position).Kind == corefile.File; fromFile && !isFallback {
+	if target.Path != "" && !isFallback {
 		sentences = append(sentences, advice.OtherPods)
 	}
 	return Fault[verdict.Key]{key, strings.Join(sentences, " "), fmt.Sprintf("loop gone: %s was removed or has stopped leading back to this server for %s.", subject, extent)}

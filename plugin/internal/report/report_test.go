@@ -23,7 +23,7 @@ func (l *lines) Warning(v ...any) { *l = append(*l, "W "+fmt.Sprint(v...)) }
 
 func plans(loopingZones ...string) []route.Plan {
 	stub := corefile.ParseTarget("127.0.0.53", corefile.Position{File: "/etc/resolv.conf", Line: 3})
-	stub.Text = "/etc/resolv.conf"
+	stub.Path = "/etc/resolv.conf"
 	var verdicts []verdict.Key
 	for _, zone := range loopingZones {
 		verdicts = append(verdicts, verdict.Key{Forward: "f", Upstream: stub.Spec(), Zone: zone})
