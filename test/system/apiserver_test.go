@@ -133,6 +133,7 @@ func kubeconfig(t *testing.T, server, ca, token string) string {
 // front is an HTTP/2 proxy before the API server, for faults that the real one cannot be made to show.
 type front struct {
 	url     string
+	server  *http.Server
 	status  atomic.Int32 // if set, the answer to every request
 	frozen  atomic.Bool  // swallows the data of open watches
 	watches atomic.Pointer[context.Context]
@@ -179,7 +180,7 @@ func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)
 		ModifyResponse: func(r *http.Response) error { r.Body = freezer{r.Body, f, r.Request.Context()}; return nil },
 		FlushInterval:  -1, ErrorLog: quiet,
 	}
-	server := &http.Server{ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	f.server = &http.Server{ErrorLog: quiet, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if f.inspect != nil {
 			f.inspect(r)
 		}
@@ -190,8 +191,8 @@ func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)
 		}
 		proxy.ServeHTTP(w, r)
 	})}
-	go func() { _ = server.ServeTLS(listener, cert.File, cert.KeyFile) }()
-	t.Cleanup(func() { f.cancel(); server.Close() })
+	go func() { _ = f.server.ServeTLS(listener, cert.File, cert.KeyFile) }()
+	t.Cleanup(func() { f.cancel(); f.server.Close() })
 	return f
 }
 

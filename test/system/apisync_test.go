@@ -140,6 +140,12 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 				r.awaitState("synced", backoff)
 				require.Len(t, r.Lines("is stale"), 1)
 			},
+			"refused": func(t *testing.T) {
+				r, f := synced(t, token)
+				require.NoError(t, f.server.Close())
+				r.awaitState("stale", backoff)
+				r.awaitCause("stale", "services", "refused", "connection refused")
+			},
 			"server errors": func(t *testing.T) {
 				r, f := synced(t, token)
 				f.status.Store(http.StatusInternalServerError)
@@ -229,6 +235,7 @@ func TestAPIServerRestart(t *testing.T) {
 
 		began := time.Now()
 		api.process.Stop()
+		time.Sleep(11 * time.Second) // long enough for client-go's next attempt to fall after the grace period
 		api.start()
 		outage := time.Since(began)
 		ip := api.addService("after-restart")
@@ -237,11 +244,8 @@ func TestAPIServerRestart(t *testing.T) {
 		time.Sleep(time.Until(began.Add(20 * time.Second)))
 		if outage < 17*time.Second {
 			r.requireNoAlarm()
+		} else {
+			t.Log("this machine restarted the API server too slowly to check for a false alarm")
 		}
-
-		r.awaitState("synced", 2*time.Minute)
-		api.process.Stop()
-		r.awaitState("stale", 2*time.Minute)
-		r.awaitCause("stale", "services", "refused", "connection refused")
 	})
 }

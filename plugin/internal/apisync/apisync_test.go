@@ -84,6 +84,19 @@ func TestWaitingToRetryIsNoAlarmOnceTheAPIAnswers(t *testing.T) {
 	require.Equal(t, Stale, r.after(0).State, "but another failure is")
 }
 
+func TestRestartThatEndsBetweenTwoAttemptsIsNoAlarm(t *testing.T) {
+	r := syncedRun(t)
+	r.fail(refused, services, namespaces)
+	r.after(17 * time.Second)
+	require.False(t, r.AboutToBlameRefusal(r.now))
+	r.after(500 * time.Millisecond)
+	require.True(t, r.AboutToBlameRefusal(r.now))
+	r.Listening(r.now)
+	require.False(t, r.AboutToBlameRefusal(r.now))
+	require.Equal(t, Synced, r.after(10*time.Second).State)
+	require.Equal(t, Stale, r.after(time.Minute).State, "unless the watches never come back")
+}
+
 func TestWatchesThatEndAtOnceAreStale(t *testing.T) {
 	r := syncedRun(t)
 	var status Status

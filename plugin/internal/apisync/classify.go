@@ -68,7 +68,7 @@ func FromError(err error) Failure {
 	case isLookup:
 		return Failure{advice.Unreachable, "its host name does not resolve"}
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return Failure{advice.Refused, "connection refused"}
+		return ConnectionRefused
 	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return Failure{advice.Refused, "the connection is closed without a reply"}
 	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EADDRNOTAVAIL):

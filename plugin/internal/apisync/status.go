@@ -27,6 +27,7 @@ const (
 	// backoffGrace applies instead once the API answers again, while client-go waits up to a minute to retry.
 	backoffGrace   = 75 * time.Second
 	graceAfterPing = 8 * time.Second
+	lastCall       = 600 * time.Millisecond
 
 	steadyAfter = time.Second
 	// firstFailureDelay keeps a hiccup at start out of the log.
@@ -43,6 +44,8 @@ const (
 var (
 	// NoReply is every kind of timeout. One wording keeps one fault to one log line.
 	NoReply = Failure{advice.Timeout, "no connection or no reply"}
+	// ConnectionRefused means that nothing listens.
+	ConnectionRefused = Failure{advice.Refused, "connection refused"}
 
 	noData     = Failure{advice.Silent, "the request was accepted, but no data arrives"}
 	endsAtOnce = Failure{advice.Other, "its watches end at once, or are not reopened"}
@@ -96,6 +99,20 @@ func (t *Tracker) Status(hasSynced bool, now time.Time) Status {
 	status.Problems = slices.Compact(status.Problems)
 	return status
 }
+
+// AboutToBlameRefusal reports whether Stale is about to be declared over a refusal that may be out of
+// date: by now, client-go waits 6 to 13 s between attempts, and the API server may have come back since.
+func (t *Tracker) AboutToBlameRefusal(now time.Time) bool {
+	for _, s := range t.streams {
+		if t.state == Synced && s.failure == ConnectionRefused && !s.failedAt.Before(t.lastSuccess) && now.Sub(s.lostAt) >= Grace-lastCall {
+			return true
+		}
+	}
+	return false
+}
+
+// Listening records that the API server's port accepts connections again.
+func (t *Tracker) Listening(now time.Time) { t.lastSuccess = now }
 
 // judge returns what is wrong with a stream, and whether that has gone on for too long.
 func (t *Tracker) judge(id Stream, s *stream, now time.Time) (failure Failure, overdue bool) {

@@ -1,7 +1,9 @@
 package kubetap
 
 import (
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"sync"
@@ -17,9 +19,10 @@ type Tap struct {
 	Address   string // of the API server
 	hasSynced func() bool
 
-	mu      sync.Mutex // guards both
+	mu      sync.Mutex // guards all below
 	tracker *apisync.Tracker
 	latest  map[apisync.Stream]*exchange
+	dialled net.Addr // where the last failed dial went
 }
 
 func newTap(address string, hasSynced func() bool) *Tap {
@@ -31,7 +34,22 @@ func (t *Tap) Status() apisync.Status {
 	hasSynced := t.hasSynced()
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.dialled != nil && t.tracker.AboutToBlameRefusal(time.Now()) {
+		go t.knock(t.dialled)
+	}
 	return t.tracker.Status(hasSynced, time.Now())
+}
+
+// knock opens and closes a TCP connection, and sends no request. It keeps a short restart of the API server from raising an alarm.
+func (t *Tap) knock(addr net.Addr) {
+	conn, err := net.DialTimeout(addr.Network(), addr.String(), time.Second)
+	if err != nil {
+		return
+	}
+	conn.Close()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.tracker.Listening(time.Now())
 }
 
 // exchange is one request, and then the body of its response.
@@ -99,6 +117,9 @@ func (tr transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		case utilnet.IsHTTP2ConnectionLost(err):
 			t.Failed(stream, apisync.NoReply, now)
 		case err != nil:
+			if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+				tr.tap.dialled = op.Addr
+			}
 			t.Failed(stream, apisync.FromError(err), now)
 		case response.StatusCode != http.StatusOK:
 			t.Failed(stream, apisync.FromStatus(response.StatusCode, identity.Kind), now)
