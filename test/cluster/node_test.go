@@ -105,3 +105,14 @@ func TestNodeResolver(t *testing.T) {
 		}
 	})
 }
+
+func TestInstallFailsIfTheNodeResolverGetsNoPod(t *testing.T) {
+	c := freshCluster(t)
+	const policy = "pod-security.kubernetes.io/enforce"
+	c.kubectl(t, "label", "namespace/kube-system", policy+"=baseline") // forbids hostNetwork
+	t.Cleanup(func() { c.kubectl(t, "label", "namespace/kube-system", policy+"-") })
+
+	_, err := output(c.helmUpgrade(t, "--set", "node.enabled=true", "--wait=hookOnly", "--timeout", "10s"))
+	require.ErrorContains(t, err, "failed post-install")
+	assert.Empty(t, c.pods(t, nodeResolvers))
+}

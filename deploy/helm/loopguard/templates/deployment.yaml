@@ -55,9 +55,9 @@ spec:
           # to this pod, and a client that reuses a source port follows its old flow.
           readinessProbe:
             httpGet: {path: /ready, port: 8181}
-            periodSeconds: 1
+            periodSeconds: 2
             timeoutSeconds: 5
-            failureThreshold: 3
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /health, port: 8080}
             initialDelaySeconds: 60

@@ -10,6 +10,7 @@ metadata:
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 180
+  ttlSecondsAfterFinished: 3600
   template:
     metadata:
       labels:
