@@ -63,7 +63,7 @@ func TestCommandsThatCannotRun(t *testing.T) {
 	}
 }
 
-func doctorAgainst(t *testing.T, handler http.HandlerFunc, args ...string) (status int, stdout, stderr string) {
+func doctorAgainst(handler http.HandlerFunc, args ...string) (status int, stdout, stderr string) {
 	server := httptest.NewServer(handler)
 	defer server.Close()
 	return invoke("", append([]string{"doctor", "--kubeconfig", os.DevNull, "--server", server.URL}, args...)...)
@@ -78,15 +78,15 @@ func refuse(code int, reason string) http.HandlerFunc {
 }
 
 func TestDoctorWithoutAccess(t *testing.T) {
-	status, _, complaint := doctorAgainst(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "--request-timeout=50ms")
+	status, _, complaint := doctorAgainst(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "--request-timeout=50ms")
 	assert.Equal(t, exitCouldNotRun, status)
 	assert.Contains(t, complaint, "no answer within")
 
-	status, _, complaint = doctorAgainst(t, refuse(http.StatusUnauthorized, "Unauthorized"))
+	status, _, complaint = doctorAgainst(refuse(http.StatusUnauthorized, "Unauthorized"))
 	assert.Equal(t, exitCouldNotRun, status)
 	assert.Contains(t, complaint, `rejects your credentials (no\x1b[2J)`)
 
-	status, out, _ := doctorAgainst(t, refuse(http.StatusForbidden, "Forbidden"))
+	status, out, _ := doctorAgainst(refuse(http.StatusForbidden, "Forbidden"))
 	assert.Equal(t, exitCouldNotRun, status, "a run that saw nothing must not pass")
 	assert.Contains(t, out, "permission to list pods in namespace kube-system")
 	assert.Contains(t, out, "Incomplete")

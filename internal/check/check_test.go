@@ -78,6 +78,7 @@ func TestForwarding(t *testing.T) {
 		"a missing file":        {block("loop", "forward . /missing/servers.conf"), []string{"warning check-skipped Corefile:3"}},
 		"an unknown variable":   {block("loopguard {", "interval {$LOOPGUARD_UNSET}", "}", "forward . 192.0.2.1"), []string{"warning check-skipped Corefile:3"}},
 		"a stray CR":            {block("cache \r30"), []string{"warning corefile-invalid Corefile:2"}},
+		"an unknown zone":       {"{$LOOPGUARD_UNSET} {\nloopguard {\nfallback 192.0.2.1\n}\nforward corp 192.0.2.2\n}", []string{"warning check-skipped Corefile:1"}},
 		"no braces":             {".\nloop\nforward . 192.0.2.1", nil},
 		"views share a zone":    {block("view a {", "expr true", "}") + block("whoami"), nil},
 	} {

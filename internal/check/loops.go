@@ -93,7 +93,7 @@ func (r *routes) faults(block *Block, forward *corefile.Forward) []finding.Findi
 			zone = "."
 		}
 		loops, usable := r.split(block, forward, fallback.To, zone)
-		fallbackServes = fallbackServes || usable && dnsname.Under(forward.Zone, zone) || usable && dnsname.Under(block.Zones[0], zone)
+		fallbackServes = fallbackServes || usable && !slices.ContainsFunc(block.Scopes(*forward), func(scope string) bool { return !dnsname.Under(scope, zone) })
 		for _, l := range loops {
 			findings = append(findings, report(finding.ForwardLoop, finding.Warning, l.Position,
 				fmt.Sprintf("The fallback %s is this server's own listener, so it cannot stand in for the forward at %s.", l.Addr, forward.Position),

@@ -209,13 +209,14 @@ func (e exam) apiSync(r *survey.Replica) []finding.Finding {
 			f.Fix = nil
 		}
 	}
-	if onNetwork {
+	switch {
+	case onNetwork:
 		f.Fix = append(appendNew(f.Fix, finding.Note("%s", advice.Timeout.Cure())),
 			e.kubectl("get", "pods", "-A", "-o", "wide", "--field-selector", "spec.nodeName="+node),
 			e.kubectl("-n", "default", "get", "endpointslices", "kubernetes"), e.kubectlHere("get", "networkpolicies"))
-	} else if slices.Contains(status.reasons, advice.Forbidden) && len(e.missingPermissions(r)) > 0 {
+	case slices.Contains(status.reasons, advice.Forbidden) && len(e.missingPermissions(r)) > 0:
 		f.Fix = []string{finding.Note("Apply the fix under %s.", finding.RBACMissing)}
-	} else if slices.Contains(status.reasons, advice.Unauthorized) {
+	case slices.Contains(status.reasons, advice.Unauthorized):
 		f.Fix = append(f.Fix, e.recreate(r))
 	}
 	return []finding.Finding{f}

@@ -27,7 +27,7 @@ func Diagnose(snapshot *survey.Snapshot, kubectl []string) finding.Report {
 	e := exam{snapshot, kubectl, map[string]error{}}
 	var findings []finding.Finding
 	for _, r := range e.inspected() {
-		own := slices.Concat(e.corefileFaults(r), e.loops(r), e.missingUpstreams(r), e.apiSync(r), e.staleAnswers(r))
+		own := slices.Concat(e.corefileFaults(r), e.loops(r), e.missingUpstreams(r), e.failingUpstreams(r), e.apiSync(r), e.staleAnswers(r))
 		findings = slices.Concat(findings, own, e.missingPermissions(r), e.notReady(r, own))
 	}
 	findings = slices.Concat(findings, e.endpoints(), e.colocated(), e.disruptionBudget(), e.daemonSets(), e.volumes(), e.kubeadmUpgrade(), e.skippedReads())

@@ -84,7 +84,9 @@ func (e exam) notReady(r *survey.Replica, explanations []finding.Finding) []find
 		Message: "This replica is not ready, so it is no endpoint of the DNS Service.",
 		Fix:     []string{e.kubectlHere("describe", "pod", r.Pod.Name)},
 	}
-	if e.age(r.Pod.CreationTimestamp.Time) < 30*time.Second {
+	waiting := r.Status.State.Waiting
+	stuck := waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
+	if e.age(r.Pod.CreationTimestamp.Time) < 30*time.Second && !stuck {
 		f.Severity, f.Message = finding.Info, "This replica is new, and not ready yet."
 	}
 	for _, condition := range r.Pod.Status.Conditions {
@@ -92,7 +94,7 @@ func (e exam) notReady(r *survey.Replica, explanations []finding.Finding) []find
 			f.Evidence = append(f.Evidence, "it has no node: "+finding.Excerpt(condition.Message))
 		}
 	}
-	if waiting := r.Status.State.Waiting; waiting != nil {
+	if waiting != nil {
 		f.Evidence = append(f.Evidence, strings.TrimSuffix("its container waits: "+waiting.Reason+": "+finding.Excerpt(waiting.Message), ": "))
 	}
 	if ended := r.Status.LastTerminationState.Terminated; ended != nil {

@@ -15,6 +15,7 @@ const (
 	overflow     = `[ERROR] plugin/errors: 5 www.example.test. A: concurrent queries exceeded maximum 1000`
 	stubLoopLine = `[WARNING] plugin/loopguard: forwarding loop: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) leads back to this server for zone ".". Using fallback 192.0.2.53:53. That address is the stub.`
 	stubGoneLine = `[INFO] plugin/loopguard: loop gone: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) was removed or has stopped leading back to this server for zone ".". Using upstream 127.0.0.53:53.`
+	dialled      = `coredns_proxy_conn_cache_misses_total{to="192.0.2.1:53"} 3`
 	stubLooping  = `coredns_loopguard_upstream_looping{zone=".",type="",to="127.0.0.53:53"} 1`
 )
 
@@ -67,6 +68,23 @@ func TestLoopsOnStock(t *testing.T) {
 		"a dead upstream": {func(c cluster) {
 			c.log(0, slices.Repeat([]string{timedOut("a.test.", "192.0.2.1:53")}, 12)...)
 		}, []string{"warning no-upstream"}, []string{"dig @192.0.2.1"}},
+		"one lost query": {cause: func(c cluster) {
+			c.log(0, timedOut("a.test.", "192.0.2.1:53"))
+			c.metrics(dialled, `coredns_proxy_request_duration_seconds{to="192.0.2.1:53",rcode="NXDOMAIN"} 1`)
+		}},
+		"a refused probe": {cause: func(c cluster) {
+			c.metrics(dialled, `coredns_proxy_request_duration_seconds{to="192.0.2.1:53",rcode="REFUSED"} 1`)
+		}},
+		"only refusals": {func(c cluster) {
+			c.metrics(dialled, `coredns_proxy_request_duration_seconds{to="192.0.2.1:53",rcode="REFUSED"} 5`)
+		},
+			[]string{"warning no-upstream"}, nil},
+		"a dnsmasq on a node": {func(c cluster) {
+			c.Nodes.Value[0].Status.Addresses = []corev1.NodeAddress{{Address: "192.0.2.1"}}
+			c.log(0, timedOut("a.test.", "192.0.2.1:53"))
+			c.metrics(dialled, `coredns_proxy_request_duration_seconds{to="192.0.2.1:53",rcode="NXDOMAIN"} 1`,
+				`coredns_proxy_request_duration_seconds{to="192.0.2.1:53",rcode="REFUSED"} 311`)
+		}, loopWarning, []string{"a resolver on a node", "311 of its 312 replies"}},
 		"an empty resolv.conf": {func(c cluster) { c.crash("plugin/forward: no nameservers found") }, []string{"error no-upstream"}, nil},
 	})
 }
@@ -92,10 +110,11 @@ func TestLoopsOnOurs(t *testing.T) {
 		"gone, by the metrics":  {cause: ours(stubLoopLine, usable)},
 		"for one type": {ours(`[WARNING] plugin/loopguard: forwarding loop: upstream 192.0.2.1:53 (/etc/resolv.conf line 1) leads back to this server for zone "." type HTTPS. Answering SERVFAIL (add a fallback).`,
 			`coredns_loopguard_upstream_looping{zone=".",type="HTTPS",to="192.0.2.1:53"} 1`, usable), loopError, []string{`zone "." HTTPS`, "dnsmasq or router"}},
-		"through Docker's resolver": {ours(strings.Replace(stubLoopLine, "127.0.0.53", "127.0.0.11", 1)), loopWarning, []string{"echo 'nameserver 192.0.2.53' | sudo tee -a /etc/kubernetes/resolv.conf"}},
-		"suspected":                 {ours(`[WARNING] plugin/loopguard: forwarding loop suspected for zone ".": queries seem to come back`, usable), loopWarning, []string{"Suspected"}},
-		"overload is no storm":      {cause: ours(overflow, usable)},
-		"no upstream":               {ours("", unusable), []string{"error no-upstream"}, nil},
+		"through Docker's resolver":            {ours(strings.Replace(stubLoopLine, "127.0.0.53", "127.0.0.11", 1)), loopWarning, []string{"echo 'nameserver 192.0.2.53' | sudo tee -a /etc/kubernetes/resolv.conf"}},
+		"suspected":                            {ours(`[WARNING] plugin/loopguard: forwarding loop suspected for zone ".": queries seem to come back`, usable), loopWarning, []string{"Suspected"}},
+		"an upstream that ignores every probe": {ours("", usable, dialled, `coredns_loopguard_probes_total{to="192.0.2.1:53",result="unanswered"} 20`), []string{"warning no-upstream"}, nil},
+		"overload is no storm":                 {cause: ours(overflow, usable)},
+		"no upstream":                          {ours("", unusable), []string{"error no-upstream"}, nil},
 		"no upstream but a fallback": {ours(`[WARNING] plugin/loopguard: no upstream for zone ".": no nameserver in the file /etc/resolv.conf. Using fallback 192.0.2.53:53.`),
 			[]string{"warning no-upstream"}, nil},
 	})

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/internal/dnsname"
@@ -30,11 +28,11 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 	if len(r.Metrics.Value[metricPrefix+"build_info"]) == 0 {
 		line, groups := r.Log.Value.Since(e.Now.Add(-reminderWindow)).Last(noUpstreamLine)
 		if groups == nil || groups[1] == "" {
-			return e.silentUpstreams(r)
+			return nil
 		}
 		return []finding.Finding{e.guardHasNoUpstream(r, groups[1], strings.Contains(groups[2], "Using fallback"), e.quoteLog(line))}
 	}
-	findings := e.silentUpstreams(r)
+	var findings []finding.Finding
 	loops := provenLoops(r)
 	for _, sample := range r.Metrics.Value[metricPrefix+"usable_upstreams"] {
 		zone := sample.Labels["zone"]
@@ -75,32 +73,4 @@ func (e exam) noUpstream(r *survey.Replica, zone string, severity finding.Severi
 			node, cmp.Or(path, check.SystemResolvConf)), e.recreate(r)}
 	}
 	return f
-}
-
-// silentUpstreams reports upstreams that keep failing. That is no loop, so loopguard leaves it to forward.
-func (e exam) silentUpstreams(r *survey.Replica) []finding.Finding {
-	const window, enough = 2 * time.Minute, 10
-	failures := map[string]survey.Log{}
-	log, _ := sinceReload(r)
-	for _, line := range log.Since(e.Now.Add(-window)) {
-		if failure := errorLine.FindStringSubmatch(line.Text); failure != nil && !strings.HasSuffix(failure[1], " HINFO") {
-			if address := failedAddress.FindStringSubmatch(failure[2]); address != nil {
-				failures[address[1]] = append(failures[address[1]], line)
-			}
-		}
-	}
-	var findings []finding.Finding
-	for _, upstream := range observedUpstreams(r) {
-		looping := e.leadsBack(r, upstream, ".") || slices.ContainsFunc(provenLoops(r), func(l loop) bool { return l.upstream == upstream })
-		if lines := failures[upstream.String()]; len(lines) >= enough && !looping {
-			findings = append(findings, finding.Finding{
-				Code: finding.NoUpstream, Severity: finding.Warning, Object: podObject(r.Pod),
-				Message:  fmt.Sprintf("The upstream %s has failed %d queries from node %s in the last two minutes.", upstream, len(lines), r.Pod.Spec.NodeName),
-				Evidence: []string{e.quoteLog(lines[len(lines)-1])},
-				Fix: []string{finding.Note("On node %s, see whether it answers. If it does, check the pod network's way out and any NetworkPolicy.", r.Pod.Spec.NodeName),
-					finding.Command("dig", "@"+upstream.Addr().String(), "-p", strconv.Itoa(int(upstream.Port())), ".", "NS")},
-			})
-		}
-	}
-	return findings
 }

@@ -91,7 +91,8 @@ func mostRepeated(log survey.Log, upstreams []netip.AddrPort) (example survey.Li
 		if question == "" {
 			continue
 		}
-		times := append(recent[question], line.Time)
+		times := recent[question]
+		times = append(times, line.Time)
 		for line.Time.Sub(times[0]) > stormSpan {
 			times = times[1:]
 		}

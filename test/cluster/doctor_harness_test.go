@@ -53,10 +53,6 @@ func (c *testCluster) doctorUntil(t *testing.T, check func(t *assert.CollectT, d
 		d = diagnose(t, c.command("cp", command...))
 		check(t, d)
 	})
-	if os.Getenv("LOOPGUARD_TEST_SHOW_DOCTOR") != "" {
-		text, _ := output(c.command("cp", append([]string{harness.KubectlPlugin(t), "doctor"}, args...)...))
-		t.Log("\n" + text)
-	}
 	return d
 }
 

@@ -142,14 +142,14 @@ func (c *testCluster) doctorAtScale(t *testing.T) {
 	require.NoError(t, group.Wait())
 
 	var took time.Duration
+	var many []string
 	eventually(t, func(t *assert.CollectT) {
 		var d diagnosis
-		var many []string
 		d, many, took = run(t, plugin)
 		d.expect(t, finding.DaemonSetUnscheduled, finding.Warning, "only 2 of 1002 nodes", "kubernetes.io/os=linux does not match", "and 995 more")
 		assert.LessOrEqual(t, len(many), len(few), "requests with 2 nodes: %q; with 1002: %q", few, many)
 	})
-	t.Logf("with %d nodes, doctor made %d requests in %s", extra+len(nodes), len(few), took.Round(time.Millisecond))
+	t.Logf("doctor made %d requests with %d nodes, and %d with %d nodes in %s", len(few), len(nodes), len(many), extra+len(nodes), took.Round(time.Millisecond))
 }
 
 // nodeOfUsualSize has the 50 images that make up most of a real Node object.
