@@ -7,27 +7,30 @@ REVISION ?= $(shell git rev-parse HEAD 2>/dev/null)
 
 CHART := deploy/helm/loopguard
 MANIFESTS ?= deploy/manifests/loopguard.yaml
-BINARY_DIRS := $(addprefix $(abspath $(DIST))/linux-,$(ARCH))
-PACK := go run -C coredns_build/image -trimpath . \
+# The builder runs in its own module's folder, so it needs absolute paths.
+PACK = dist=$$(cd '$(DIST)' && pwd) && go run -C coredns_build/image -trimpath . \
 	-tag '$(IMAGE)' -version '$(VERSION)' -revision '$(REVISION)' -epoch $(SOURCE_DATE_EPOCH)
+BINARY_DIRS = $(foreach arch,$(ARCH),"$$dist/linux-$(arch)")
 
-.PHONY: image push manifests test-deploy $(BINARY_DIRS)
+.PHONY: image-binaries image push manifests test-deploy
 
-$(BINARY_DIRS): $(abspath $(DIST))/linux-%:
-	GOOS=linux GOARCH=$* go build $(GO_FLAGS) -buildvcs=false -ldflags '$(LDFLAGS)' -o $@/ \
-		./coredns_build/coredns ./deploy/loopguard-helper
+image-binaries:
+	for arch in $(ARCH); do \
+		GOOS=linux GOARCH=$$arch go build $(GO_FLAGS) -buildvcs=false -ldflags '$(LDFLAGS)' -o "$(DIST)/linux-$$arch/" \
+			./coredns_build/coredns ./deploy/loopguard-helper || exit; \
+	done
 
-image: $(BINARY_DIRS) ## Build dist/loopguard-image.tar (IMAGE=loopguard:dev ARCH=amd64)
-	$(PACK) -out $(abspath $(DIST))/loopguard-image.tar $^
+image: image-binaries ## Build dist/loopguard-image.tar (IMAGE=loopguard:dev ARCH=amd64)
+	$(PACK) -out "$$dist/loopguard-image.tar" $(BINARY_DIRS)
 
-push: $(BINARY_DIRS) ## Build the image and push it as IMAGE (ARCH="amd64 arm64" for both)
-	$(PACK) -push $^
+push: image-binaries ## Build the image and push it as IMAGE (ARCH="amd64 arm64" for both)
+	$(PACK) -push $(BINARY_DIRS)
 
 manifests: ## Regenerate deploy/manifests from the chart (needs helm)
 	rendered=$$(helm template loopguard $(CHART) --namespace kube-system) && { \
 		echo '# Generated from $(CHART) by `make manifests`. Set the image before you apply it.'; \
 		printf '%s\n' "$$rendered" | grep -v -e '^# Source:' -e 'app.kubernetes.io/managed-by:' -e 'helm.sh/chart:' -e '^$$'; \
-	} >$(MANIFESTS)
+	} >'$(MANIFESTS)'
 
 test-deploy: ## The image, chart, alerts and dashboard, without a cluster
 	go test $(GO_FLAGS) -tags grpcnotrace,system -count=1 -timeout 15m ./test/deploy/...

@@ -226,13 +226,6 @@ func (c *testCluster) restartKubelet(t testing.TB, node string) {
 	mustRun(t, c.script("restart-kubelet", node))
 }
 
-// startDaemon runs a program on a host until the test ends. Its log is STATE/HOST/NAME.log.
-func (c *testCluster) startDaemon(t testing.TB, host, name string, args ...string) {
-	t.Helper()
-	mustRun(t, c.script(append([]string{"start", host, name}, args...)...))
-	t.Cleanup(func() { mustRun(t, c.script("stop", host, name)) })
-}
-
 // ourImage returns the name of the image that `make image` builds, loaded on every node.
 func (c *testCluster) ourImage(t testing.TB) string {
 	t.Helper()

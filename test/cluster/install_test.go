@@ -179,6 +179,7 @@ kind: UpgradeConfiguration
 apply:
   kubernetesVersion: `+c.on(t, "cp", "kubeadm", "version", "-o", "short")+`
   imagePullPolicy: Never
+  ignorePreflightErrors: [CreateJob] # allows a pod 15 s to run, which a busy machine can miss
 `), 0o644))
 	args := append([]string{"kubeadm", "upgrade", "apply", "phase"}, strings.Fields(phase)...)
 	if phase == "preflight" {

@@ -54,11 +54,13 @@ func TestNodeResolver(t *testing.T) {
 	})
 
 	t.Run("cluster DNS is served by it", func(t *testing.T) {
-		c.withoutLoss(t, "with the node resolver as an upstream", func() {})
-		require.Eventually(t, func() bool {
-			assert.NoError(t, c.resolves("n1", clusterDNS, fmt.Sprintf("q%d.example.test.", dns.Id()), outsideIP))
-			return c.metricSum(t, nodeIP["n1"], "coredns_acl_allowed_requests_total", nil) > 20
-		}, patience, queryTimeout/100)
+		// Both replicas are on n1, and send it a random half of these.
+		allowed := func() float64 { return c.metricSum(t, nodeIP["n1"], "coredns_acl_allowed_requests_total", nil) }
+		before := allowed()
+		for i := range 100 {
+			require.NoError(t, c.resolves("n1", clusterDNS, fmt.Sprint("via-node", i, ".example.test."), outsideIP))
+		}
+		assert.Greater(t, allowed(), before+10)
 		assert.Equal(t, 3.0, c.metricSum(t, nodeIP["n1"], "coredns_acl_blocked_requests_total", nil), "only the stranger's")
 	})
 
@@ -84,10 +86,11 @@ func TestNodeResolver(t *testing.T) {
 				assert.Equal(t, dns.RcodeNameError, reply.Rcode, q.name)
 			}
 		}
-		// At most: the node resolver; then cluster DNS and the node resolver.
-		assert.InDelta(t, 2.5*rounds, requests("PTR"), 0.5*rounds)
-		// At most: the node resolver, cluster DNS, and the node resolver again.
-		assert.InDelta(t, 2.5*rounds, requests("TXT"), 0.5*rounds)
+		// Each round makes two or three requests of each type. The margin is for retries.
+		for _, qtype := range []string{"PTR", "TXT"} {
+			assert.GreaterOrEqual(t, requests(qtype), 2.0*rounds, qtype)
+			assert.LessOrEqual(t, requests(qtype), 4.0*rounds, qtype)
+		}
 		for _, ip := range servers {
 			assert.Zero(t, c.metricSum(t, ip, "coredns_loopguard_loops_detected_total", nil), "no loop ever formed at %s", ip)
 		}

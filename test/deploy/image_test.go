@@ -106,7 +106,8 @@ func TestImage(t *testing.T) {
 	})
 
 	t.Run("is the same from another folder", func(t *testing.T) {
-		other := t.TempDir()
+		other := filepath.Join(t.TempDir(), "another checkout")
+		require.NoError(t, os.Mkdir(other, 0o755))
 		run(t, "cp", "-r", "-t", other, inRoot("Makefile"), inRoot("go.mod"), inRoot("go.sum"), inRoot("setup.go"),
 			inRoot("coredns_build"), inRoot("deploy"), inRoot("internal"), inRoot("plugin"))
 		makeIn(other, "image")
