@@ -23,6 +23,9 @@ const (
 	queryTimeout = 5 * time.Second
 )
 
+// uncachedName returns an outside name that no one has asked for.
+func uncachedName() string { return fmt.Sprintf("q%d.example.test.", time.Now().UnixNano()) }
+
 var queriesSent atomic.Int64
 
 // nextSourcePort avoids reuse. A reused port follows its old flow to a pod that has stopped, unless

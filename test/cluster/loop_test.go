@@ -47,7 +47,7 @@ func (c *testCluster) requireBothWaysSurvive(t *testing.T, nameserver string) {
 	for _, pod := range c.awaitPods(t, dnsPods, 4) {
 		ip := pod.Status.PodIP
 		eventually(t, func(t *assert.CollectT) {
-			assert.NoError(t, c.resolves("n1", ip, outsideName, outsideIP))
+			assert.NoError(t, c.resolves("n1", ip, uncachedName(), outsideIP))
 			assert.NoError(t, c.resolves("n1", ip, clusterName, apiServiceIP))
 			assert.Equal(t, 1.0, c.metricSum(t, ip, "coredns_loopguard_upstream_looping", map[string]string{"zone": ".", "type": "", "to": nameserver + ":53"}))
 			assert.Equal(t, 1.0, c.metricSum(t, ip, "coredns_loopguard_fallback_active", map[string]string{"zone": "."}))

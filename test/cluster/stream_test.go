@@ -46,7 +46,7 @@ func (c *testCluster) startStream(t testing.TB, hosts ...string) *stream {
 			for i, tick := 0, time.Tick(interval); ctx.Err() == nil; i++ {
 				name, want := clusterName, apiServiceIP
 				if i%2 == 1 {
-					name, want = fmt.Sprintf("q%d.example.test.", time.Now().UnixNano()), outsideIP // never cached
+					name, want = uncachedName(), outsideIP
 				}
 				s.running.Go(func() { s.record(time.Now(), c.resolves(host, clusterDNS, name, want)) })
 				<-tick
