@@ -6,8 +6,9 @@ cd "$(dirname "$0")/.."
 TOOLS=${TOOLS:-$PWD/.tools}
 
 debian=(
-  bind9-dnsutils busybox-static conntrack containerd containernetworking-plugins dnsmasq-base dnsperf gcc
-  iproute2 iptables jq libc6-dev libcap2-bin make nftables procps prometheus runc shellcheck unbound
+  bind9-dnsutils busybox-static conntrack containerd containernetworking-plugins dnsmasq-base dnsperf
+  docker-registry gcc iproute2 iptables jq libc6-dev libcap2-bin make nfs-common nftables openssl procps
+  prometheus runc shellcheck unbound
 )
 conda=(
   kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd=3.4 kubernetes-helm=4 golangci-lint=2.12
