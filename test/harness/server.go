@@ -23,6 +23,9 @@ var (
 // FreeAddr returns a loopback address whose port is free for UDP and TCP.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
+	// A child that another test forks meanwhile would hold the trial sockets open until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	for range 1000 {
 		addr := fmt.Sprintf("127.0.0.1:%d", firstPort+int(portsUsed.Add(1)))
 		tcp, err := net.Listen("tcp", addr)
