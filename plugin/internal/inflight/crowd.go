@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// maxGroups caps the variants of one question that are upstream together.
-	maxGroups = 256
+	// maxGroups caps the variants of one question that are tracked. Past it, they are forwarded untracked.
+	maxGroups = 4096
+	// maxClientGroups ends a loop that changes each copy: all of those come from the middle box's address.
+	maxClientGroups = 256
 	// A loop that is already suspected gets only room for the change that a middle box makes to a query.
 	maxWatchedGroups = 2
 )
@@ -19,6 +21,7 @@ const (
 // group is the askers of one variant of a question.
 type group struct {
 	variant variant
+	opener  netip.Addr
 	trips   int           // under way
 	done    chan struct{} // closed once result is set
 	result  outcome
@@ -31,6 +34,7 @@ type crowd struct {
 	tcp         bool
 	watched     bool // there is evidence of a loop for this question
 	groups      map[variant]*group
+	opened      map[netip.Addr]int // groups, by opener
 	leaderGroup *group
 
 	vacancy  chan struct{} // closed and replaced when a group gets its answer
@@ -49,22 +53,23 @@ func (t *Table) gather(f *flight, now time.Time) *crowd {
 		age := time.Duration(t.ticks.Load()-f.startTick) * tickLength
 		f.crowd = &crowd{
 			budget: newBudget(now.Add(-age)), firstAsker: clientOf(f.ResponseWriter), tcp: isTCP(f.ResponseWriter),
-			watched: t.evidence.covers(f.question.Name, now), groups: map[variant]*group{},
+			watched: t.evidence.covers(f.question.Name, now), groups: map[variant]*group{}, opened: map[netip.Addr]int{},
 			vacancy: make(chan struct{}), ended: make(chan struct{}), rerouted: make(chan struct{}),
 		}
-		f.crowd.leaderGroup = f.crowd.open(variantOf(f.ResponseWriter, f.request, f.route))
+		f.crowd.leaderGroup = f.crowd.open(variantOf(f.ResponseWriter, f.request, f.route), f.crowd.firstAsker)
 	}
 	return f.crowd
 }
 
-func (c *crowd) open(v variant) *group {
-	g := &group{variant: v, trips: 1, done: make(chan struct{})}
+func (c *crowd) open(v variant, opener netip.Addr) *group {
+	g := &group{variant: v, opener: opener, trips: 1, done: make(chan struct{})}
 	c.groups[v] = g
+	c.opened[opener]++
 	return g
 }
 
-func (c *crowd) hasRoom() bool {
-	return len(c.groups) < maxWatchedGroups || !c.watched && len(c.groups) < maxGroups
+func (c *crowd) hasRoomFor(client netip.Addr) bool {
+	return len(c.groups) < maxWatchedGroups || !c.watched && c.opened[client] < maxClientGroups
 }
 
 func clientOf(w dns.ResponseWriter) netip.Addr {
@@ -90,6 +95,9 @@ func (t *Table) settle(b *bucket, f *flight, g *group, result outcome) {
 	g.result = result
 	close(g.done)
 	delete(c.groups, g.variant)
+	if c.opened[g.opener]--; c.opened[g.opener] == 0 {
+		delete(c.opened, g.opener)
+	}
 	if result.answered() {
 		c.answered = true
 		t.extras.answered()

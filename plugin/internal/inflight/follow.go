@@ -18,9 +18,9 @@ const (
 
 // follow serves a copy of the question of f. It is entered with b locked, and unlocks it.
 func (t *Table) follow(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, b *bucket, f *flight) (int, error) {
-	now := time.Now()
+	now, client := time.Now(), clientOf(w)
 	c := t.gather(f, now)
-	c.arrive(now, clientOf(w) != c.firstAsker, f.route.ReadTimeout())
+	c.arrive(now, client != c.firstAsker, f.route.ReadTimeout())
 	first := c.arrivals == 1
 
 	var own <-chan outcome
@@ -29,8 +29,11 @@ func (t *Table) follow(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, b 
 	g := c.groups[v]
 	switch {
 	case c.isRerouted:
-	case g == nil && c.hasRoom():
-		g = c.open(v)
+	case g == nil && len(c.groups) >= maxGroups:
+		b.mu.Unlock()
+		return f.route.ServeDNS(ctx, w, r)
+	case g == nil && c.hasRoomFor(client):
+		g = c.open(v, client)
 		c.spend(now)
 		own, patience = t.travel(b, f, g, tripFor(ctx, w, r).withMetadataOf(ctx), 0, false), 2*patience
 	case c.watched:

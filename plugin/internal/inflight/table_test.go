@@ -82,6 +82,12 @@ func silence(*dns.Msg) *dns.Msg { return nil }
 
 func question(name string) *dns.Msg { return new(dns.Msg).SetQuestion(name, dns.TypeA) }
 
+func setCookie(r *dns.Msg, cookie uint64) *dns.Msg {
+	r.Extra = nil
+	r.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_COOKIE{Cookie: fmt.Sprintf("%016x", cookie)}}
+	return r
+}
+
 func (w *world) askFrom(ctx context.Context, client byte, r *dns.Msg) *dns.Msg {
 	capture := &reply.Capture{Remote: &net.UDPAddr{IP: net.IPv4(10, 0, 0, client)}}
 	if rcode, _ := w.ServeDNS(ctx, capture, r); capture.Msg == nil {
@@ -108,8 +114,8 @@ func TestNoCopyIsAnsweredLaterThanOnItsOwn(t *testing.T) {
 			var clients sync.WaitGroup
 			for range 300 {
 				r := question("hot.example.")
-				if random.IntN(2) == 0 { // each with a cookie of its own
-					r.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_COOKIE{Cookie: fmt.Sprintf("%016x", random.Uint64())}}
+				if random.IntN(2) == 0 {
+					setCookie(r, random.Uint64())
 				}
 				clients.Go(func() {
 					asked := time.Now()
@@ -125,6 +131,23 @@ func TestNoCopyIsAnsweredLaterThanOnItsOwn(t *testing.T) {
 			w.requireEmpty(t)
 		})
 	}
+}
+
+func TestUnlikeCopiesFromManyClientsDoNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, asked := newWorld(answerAfter(time.Second)), time.Now()
+		var clients sync.WaitGroup
+		for i := range uint64(maxGroups + 500) {
+			clients.Go(func() {
+				assert.Equal(t, dns.RcodeSuccess, w.askFrom(context.Background(), byte(i), setCookie(question("hot.example."), i)).Rcode)
+			})
+		}
+		synctest.Wait()
+		w.table.each(func(_ *bucket, f *flight) { assert.Len(t, f.crowd.groups, maxGroups) })
+		clients.Wait()
+		require.Equal(t, time.Second, time.Since(asked))
+		w.requireEmpty(t)
+	})
 }
 
 func TestLoopIsBoundedWithoutAVerdict(t *testing.T) {
@@ -155,13 +178,11 @@ func TestLoopThatChangesEveryCopyEnds(t *testing.T) {
 		var w *world
 		w = newWorld(func(r *dns.Msg) *dns.Msg {
 			time.Sleep(100 * time.Microsecond)
-			r.Extra = nil
-			r.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_COOKIE{Cookie: fmt.Sprintf("%016x", rand.Uint64())}}
-			return w.askFrom(context.Background(), 2, r)
+			return w.askFrom(context.Background(), 2, setCookie(r, rand.Uint64()))
 		})
 		w.ask(question("example.org."))
 		w.requireEmpty(t)
-		require.LessOrEqual(t, w.trips.Load(), int32(2*maxGroups))
+		require.LessOrEqual(t, w.trips.Load(), int32(2*(maxClientGroups+1)))
 		require.Positive(t, w.unproved.Load())
 	})
 }
