@@ -5,6 +5,7 @@ package system
 import (
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -74,10 +75,18 @@ func dnsperf(t *testing.T, s *h.Server, names []string, args ...string) (microse
 	return (cpuMicroseconds(t, s) - before) / answered, float64(len(names)) - answered
 }
 
+// peer runs a new copy of binary. How a file lies in the page cache moves a process's
+// resident memory by several MiB, and processes that share a file also share CPU caches.
 func peer(t *testing.T, binary, ip string) *h.Server {
 	s := serverAt(t, ip)
-	s.Binary, s.Env = binary, []string{"LOOPGUARD_FALLBACK=" + fallbackIP}
+	s.Binary, s.Env = filepath.Join(s.Dir, "coredns"), []string{"LOOPGUARD_FALLBACK=" + fallbackIP}
+	h.Run(t, "cp", binary, s.Binary)
 	return s
+}
+
+func discard(t *testing.T, s *h.Server) {
+	s.Stop()
+	require.NoError(t, os.Remove(s.Binary))
 }
 
 const usual = "errors\ncache 30\nloop\nforward . %s {\nmax_concurrent 1000\n}"
@@ -111,7 +120,7 @@ func TestBenchHealthyPath(t *testing.T) {
 				}
 			}
 			for _, s := range servers {
-				s.Stop()
+				discard(t, s)
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(figures)) {
@@ -138,7 +147,7 @@ func TestBenchLoopUnderLoad(t *testing.T) {
 				_, failed := dnsperf(t, s.Serve(usual, middle), newNames(12000), "-Q", "2000", "-q", "4000")
 				peaks, failures = append(peaks, memoryMiB(t, s, "VmHWM")), failures+failed
 				fault.Stop()
-				s.Stop()
+				discard(t, s)
 			}
 			t.Logf("%-20s %.0f of 36000 failed, peak RSS %s MiB", c.name, failures, spread(peaks))
 		}
@@ -218,7 +227,7 @@ func TestBenchLargeCorefiles(t *testing.T) {
 				start[side], idle[side] = append(start[side], cpuMicroseconds(t, s)/1000), append(idle[side], memoryMiB(t, s, "VmRSS"))
 				cost, _ := dnsperf(t, s, newNames(15000))
 				cpu[side] = append(cpu[side], cost)
-				s.Stop()
+				discard(t, s)
 			}
 			t.Logf("%3d forwards, %2d blocks: CPU to start %+.0f ms, idle RSS %+.1f MiB, CPU for a miss %.2f x stock",
 				size.forwards, size.blocks, median(start[1])-median(start[0]), median(idle[1])-median(idle[0]), median(cpu[1])/median(cpu[0]))
