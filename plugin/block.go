@@ -50,8 +50,10 @@ func (b *block) wire(inst *instance) error {
 		b.tail = forwarder.SkipStock(next)
 		return handler{b}
 	})
-	if b.source.Tokens["cache"] != nil && len(b.parsed.Forwards) > 0 {
-		config.Plugin = slices.Insert(config.Plugin, 0, func(next coreplugin.Handler) coreplugin.Handler { return explainer{b, next} })
+	if len(b.parsed.Forwards) > 0 {
+		config.Plugin = slices.Insert(config.Plugin, 0, func(next coreplugin.Handler) coreplugin.Handler {
+			return &entrance{b, next, b.source.Tokens["cache"] != nil}
+		})
 	}
 	if b.source.Tokens["kubernetes"] != nil && b.parsed.Guard.APISync {
 		b.wireAPI(config, inst)

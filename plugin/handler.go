@@ -16,14 +16,19 @@ func (h handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg)
 	return h.guard.ServeDNS(ctx, w, r)
 }
 
-// explainer is the first handler of a block that has a cache. See guard.Guard.Explaining.
-type explainer struct {
+// entrance is the first handler of a block that has a forward.
+type entrance struct {
 	*block
-	next coreplugin.Handler
+	next     coreplugin.Handler
+	hasCache bool
 }
 
-func (explainer) Name() string { return name }
+func (*entrance) Name() string { return name }
 
-func (e explainer) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	return e.next.ServeDNS(ctx, e.guard.Explaining(w, r), r)
+func (e *entrance) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	reserveStack(false)
+	if e.hasCache {
+		w = e.guard.Explaining(w, r)
+	}
+	return e.next.ServeDNS(ctx, w, r)
 }
