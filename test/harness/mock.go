@@ -65,7 +65,7 @@ func RelayTo(addr string) Policy {
 		if err != nil {
 			return nil
 		}
-		m.Id = r.Id
+		m.Id, m.Compress = r.Id, true // unpacked, it may no longer fit the asker's buffer
 		return m
 	}
 }
