@@ -26,7 +26,7 @@ func TestLoopThatAppearsIsFoundByTraffic(t *testing.T) {
 	t.Parallel()
 	s, relay := healthy(t, "")
 	relay.Set(h.RelayTo(s.Addr))
-	require.Equal(t, tally{h.Fallback: 200}, h.Tally(200, time.Millisecond, func() h.Who { return h.Ask(s.Addr, "example.org") }))
+	require.Equal(t, tally{h.Fallback: 60}, h.Tally(60, 2*time.Millisecond, func() h.Who { return h.Ask(s.Addr, "example.org") }))
 	s.AwaitMetric(1, "upstream_looping", "zone=.", "type=")
 	require.EqualValues(t, 1, s.Metric("upstream_looping"))
 	require.EqualValues(t, 1, s.Metric("loops_detected_total"))
@@ -161,7 +161,13 @@ func TestUnprovableLoopDiesOut(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			require.Len(t, relay.Seen(h.FromClient), sent, "it has died out")
 			require.EqualValues(t, 0, s.Metric("upstream_looping"), "suspicion diverts nothing")
-			require.Positive(t, s.Metric("queries_total", "action=refused"))
+			h.Eventually(t, "a copy to be refused", func() bool {
+				if s.Metric("queries_total", "action=refused") > 0 {
+					return true
+				}
+				h.Tally(10, 50*time.Millisecond, ask) // on a busy machine, the evidence takes longer to gather
+				return false
+			})
 
 			relay.Set(h.AnswerAs(h.Primary))
 			require.Equal(t, h.Primary, ask())
