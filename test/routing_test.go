@@ -136,6 +136,37 @@ func TestPrivateZonesNeverReachTheGeneralFallback(t *testing.T) {
 	require.Empty(t, general.Seen(h.Under("example.")), "not even a probe")
 }
 
+func TestProbesKeepPrivateNamesFromTheNextForward(t *testing.T) {
+	t.Parallel()
+	for name, looping := range map[string]bool{"its upstream": false, "its fallback": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, general := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Second))
+			private := h.NewMock(t, h.If(h.FromClient, h.After(600*time.Millisecond, h.AnswerAs(h.Private)), h.AnswerAs(h.Private)))
+			to, fallback, hidden := general.Addr, upstream(t, h.Fallback), "secret.corp.example."
+			if looping {
+				to, fallback, hidden = s.Addr, general.Addr, "corp.example."
+			}
+			s.Serve("loopguard {\nfallback %s\n}\nforward corp.example %s {\nnext NXDOMAIN\n}\nforward . %s", fallback, private.Addr, to)
+			require.Equal(t, h.Second, h.Ask(s.Addr, "example.org"))
+
+			require.Equal(t, h.Private, h.Ask(s.Addr, "secret.corp.example"))
+			require.Greater(t, len(private.Seen(h.Under("secret.corp.example."))), 1, "the slow query caused probes")
+			require.Empty(t, general.Seen(h.Under(hidden)))
+		})
+	}
+}
+
+func TestLoopBehindNextIsFound(t *testing.T) {
+	t.Parallel()
+	s := h.NewServer(t)
+	relay := h.NewMock(t, h.If(h.Under("corp.example."), h.RelayTo(s.Addr), h.AnswerAs(h.Primary)))
+	s.Serve("loopguard\nforward corp.example %s {\nnext NXDOMAIN\n}\nforward . %s", h.NewMock(t, h.Rcode(dns.RcodeNameError)).Addr, relay.Addr)
+	require.Equal(t, h.ServFail, h.Ask(s.Addr, "lab.corp.example"))
+	s.AwaitMetric(1, "upstream_looping", "zone=corp.example.", "type=", "to="+relay.Addr)
+	require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"))
+}
+
 func TestVerdictBelongsToOneForward(t *testing.T) {
 	t.Parallel()
 	s := h.NewServer(t)

@@ -59,7 +59,7 @@ func (c *Chain) Failing() bool { return c.failing }
 // Path returns this leg and those that `next` may pass the query on to.
 func (l *Leg) Path(q dns.Question) []*Leg {
 	var path []*Leg
-	for leg := l; leg != nil; leg = l.chain.pickFrom(leg.stage+1, q.Name, q.Qtype) {
+	for leg := l; leg != nil && !leg.withholds(q.Name); leg = l.chain.pickFrom(leg.stage+1, q.Name, q.Qtype) {
 		path = append(path, leg)
 		if !l.chain.router.stages[leg.stage].passesOn {
 			break
@@ -67,6 +67,15 @@ func (l *Leg) Path(q dns.Question) []*Leg {
 	}
 	return path
 }
+
+// withholds reports whether the leg is the general fallback, and name has come to it through a private forward.
+func (l *Leg) withholds(name string) bool {
+	return l.Source == route.GeneralFallback &&
+		slices.ContainsFunc(l.chain.router.stages[:l.stage], func(s stage) bool { return s.private && s.Matches(name) })
+}
+
+// Private reports whether the leg's forward is narrower than its block.
+func (l *Leg) Private() bool { return l.chain.router.stages[l.stage].private }
 
 // Outdated reports whether the query would take another path now.
 func (l *Leg) Outdated(q dns.Question) bool {

@@ -156,7 +156,7 @@ func (r *Router) resume(ctx context.Context, w dns.ResponseWriter, m *dns.Msg, f
 	if leg == nil {
 		return r.ServeTail(ctx, w, m)
 	}
-	if leg.Source == route.GeneralFallback && slices.ContainsFunc(r.stages[:first], func(s stage) bool { return s.private && s.Matches(q.Name) }) {
+	if leg.withholds(q.Name) {
 		r.passed(ctx, route.Nobody)
 		return reply.Fail(w, m, "a private name is not sent to the general fallback")
 	}

@@ -106,8 +106,19 @@ func (h tableHost) Suspect(s inflight.Suspicion) (sent bool) {
 			return
 		}
 		sent = true
-		zone := probe.DeepestZone(s.Question.Name)
+		deepest, privateZone := probe.DeepestZone(s.Question.Name), ""
 		for _, leg := range first.Path(s.Question) {
+			scope, _ := leg.Plan.ScopeOf(deepest)
+			zone := deepest
+			// A private forward may yet answer the query itself, so those after it learn only its zone.
+			if privateZone != "" {
+				zone = privateZone
+				if len(scope) > len(zone) {
+					zone = scope
+				}
+			} else if leg.Private() {
+				privateZone = scope
+			}
 			for _, target := range leg.To {
 				h.send(verdict.Key{Forward: leg.Plan.ID, Upstream: target.Spec(), Zone: zone, Type: probeType(s.Question.Qtype)}, s.TCP, searching)
 			}
