@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -104,12 +103,6 @@ func (c *testCluster) paste(t *testing.T, f finding.Entry) {
 func (c *testCluster) writeOnNode(t *testing.T, node, path, content string) {
 	c.on(t, node, "sh", "-c", `mkdir -p "$0" && printf %s "$2" >"$1"`, filepath.Dir(path), path, content)
 	t.Cleanup(func() { c.on(t, node, "rm", "-f", path) })
-}
-
-// restoreKubelet undoes a pasted fix.
-func (c *testCluster) restoreKubelet(t *testing.T, node string) {
-	require.NoError(t, os.WriteFile(c.kubeletConfigPath(node), c.kubeletConfig[node], 0o644))
-	c.restartKubelet(t, node)
 }
 
 // doctorCorefile is kubeadm's with a stub domain, and quick to reload and to stop.

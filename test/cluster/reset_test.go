@@ -21,8 +21,7 @@ func (c *testCluster) reset(t testing.TB) {
 		config, err := os.ReadFile(c.kubeletConfigPath(node))
 		require.NoError(t, err)
 		if !bytes.Equal(config, c.kubeletConfig[node]) {
-			require.NoError(t, os.WriteFile(c.kubeletConfigPath(node), c.kubeletConfig[node], 0o644))
-			c.restartKubelet(t, node)
+			c.restoreKubelet(t, node)
 		}
 	}
 	c.kubectl(t, "patch", "node", "n1", "n2", "-p", `{"spec":{"unschedulable":null,"taints":null}}`)
@@ -40,4 +39,10 @@ func (c *testCluster) reset(t testing.TB) {
 	mustRun(t, c.script("addon"))
 	c.awaitRollout(t, "deployment/coredns")
 	c.awaitDNS(t)
+}
+
+// restoreKubelet restarts a node's kubelet with the configuration that it first had.
+func (c *testCluster) restoreKubelet(t testing.TB, node string) {
+	require.NoError(t, os.WriteFile(c.kubeletConfigPath(node), c.kubeletConfig[node], 0o644))
+	c.restartKubelet(t, node)
 }

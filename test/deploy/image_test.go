@@ -49,7 +49,7 @@ func unpack(t *testing.T, archive string) (dir string, manifest archiveManifest,
 
 func startRegistry(t *testing.T) string {
 	harness.NeedTools(t, "docker-registry")
-	address := freeAddress(t)
+	address := harness.FreeAddr(t)
 	start(t, "docker-registry", "serve", writeFile(t, "config.yml",
 		fmt.Sprintf("{version: 0.1, storage: {filesystem: {rootdirectory: %q}}, http: {addr: %q}}", t.TempDir(), address)))
 	eventually(t, func(t *assert.CollectT) { getJSON[struct{}](t, "http://"+address+"/v2/", "*/*") })

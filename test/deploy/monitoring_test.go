@@ -57,7 +57,7 @@ type server struct {
 
 // startServer writes SELF in directives as the server's own address.
 func startServer(t *testing.T, directives ...string) *server {
-	s := &server{dns: freeAddress(t), metrics: freeAddress(t)}
+	s := &server{dns: harness.FreeAddr(t), metrics: harness.FreeAddr(t)}
 	_, port, _ := strings.Cut(s.dns, ":")
 	s.corefile = writeFile(t, "Corefile", fmt.Sprintf(".:%s {\nbind 127.0.0.1\nprometheus %s\n%s\n}\n",
 		port, s.metrics, strings.ReplaceAll(strings.Join(directives, "\n"), "SELF", s.dns)))
@@ -75,7 +75,7 @@ func startPrometheus(t *testing.T, servers map[string]*server, nodeOf func(insta
 	for instance, s := range servers {
 		config += fmt.Sprintf("  - {targets: [%q], labels: {instance: %s, node: %s}}\n", s.metrics, instance, nodeOf(instance))
 	}
-	address := freeAddress(t)
+	address := harness.FreeAddr(t)
 	start(t, "prometheus", "--config.file", writeFile(t, "prometheus.yml", config), "--web.listen-address", address, "--storage.tsdb.path", t.TempDir())
 	return prometheus("http://" + address)
 }
@@ -107,10 +107,10 @@ func (p prometheus) awaitAlerts(t *testing.T, want ...string) {
 
 // startAPIServer returns a kubeconfig for a real kube-apiserver.
 func startAPIServer(t *testing.T) (kubeconfig string, stop func()) {
-	etcd, address, key := "http://"+freeAddress(t), freeAddress(t), writeFile(t, "key.pem", "")
+	etcd, address, key := "http://"+harness.FreeAddr(t), harness.FreeAddr(t), writeFile(t, "key.pem", "")
 	_, port, _ := strings.Cut(address, ":")
 	run(t, "openssl", "genrsa", "-out", key, "2048")
-	start(t, "etcd", "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-peer-urls", "http://"+freeAddress(t),
+	start(t, "etcd", "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-peer-urls", "http://"+harness.FreeAddr(t),
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd)
 	stop = start(t, "kube-apiserver", "--etcd-servers", etcd, "--cert-dir", t.TempDir(), "--secure-port", port,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
@@ -136,7 +136,7 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 		"resolver": startServer(t, "loopguard", "forward . "+upstream, "view loopguard-node {", "expr true", "}"),
 		"saved":    startServer(t, "loopguard {", "fallback "+upstream, "}", "forward . SELF"),
 		"failing":  startServer(t, "loopguard", "forward . SELF"),
-		"unsynced": startServer(t, "loopguard", "kubernetes cluster.local {", "endpoint http://"+freeAddress(t), "}"),
+		"unsynced": startServer(t, "loopguard", "kubernetes cluster.local {", "endpoint http://"+harness.FreeAddr(t), "}"),
 	}
 	p := startPrometheus(t, servers, func(instance string) string {
 		if instance == "healthy" || instance == "resolver" {

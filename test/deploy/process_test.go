@@ -6,13 +6,10 @@ package deploy
 import (
 	"bytes"
 	"encoding/json"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -48,52 +45,12 @@ func run(t *testing.T, program string, args ...string) string {
 // start runs a server until the test ends or stop is called.
 func start(t *testing.T, program string, args ...string) (stop func()) {
 	t.Helper()
-	var log bytes.Buffer
-	cmd := exec.Command(program, args...)
-	cmd.Stdout, cmd.Stderr = &log, &log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	require.NoError(t, cmd.Start())
-	stop = sync.OnceFunc(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-	t.Cleanup(func() {
-		stop()
-		if t.Failed() {
-			t.Logf("%s:\n%s", program, log.Bytes()[max(0, log.Len()-3000):])
-		}
-	})
-	return stop
+	return harness.Spawn(t, exec.Command(program, args...)).Stop
 }
-
-// freeAddress returns a loopback address whose port is free for TCP and UDP. The port is below the
-// ephemeral range, so no outgoing connection takes it before the server does.
-var freeAddress = func() func(*testing.T) string {
-	port := 20000 + os.Getpid()%100*100
-	return func(t *testing.T) string {
-		for range 100 {
-			port++
-			addr := net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}
-			tcp, err := net.ListenTCP("tcp", &addr)
-			if err != nil {
-				continue
-			}
-			tcp.Close()
-			if udp, err := net.ListenPacket("udp", addr.String()); err == nil {
-				udp.Close()
-				return addr.String()
-			}
-		}
-		t.Fatal("no free port")
-		return ""
-	}
-}()
 
 func writeFile(t *testing.T, name, content string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
-	return path
+	return harness.WriteFile(t, t.TempDir(), name, content)
 }
 
 func readFile(t *testing.T, path string) []byte {
