@@ -56,10 +56,11 @@ func (r *routes) readServers(target corefile.Target) upstreams {
 	if len(source.Data) > resolvconf.MaxSize {
 		return listed
 	}
+	file := resolvconf.Parse(source.Data)
 	if !slices.ContainsFunc(r.config.Blocks, func(b *Block) bool { return b.Find("loopguard") != nil }) {
-		r.fileFindings = append(r.fileFindings, misreadByStock(source)...)
+		r.fileFindings = append(r.fileFindings, misreadByStock(source, file)...)
 	}
-	for _, server := range resolvconf.Parse(source.Data).Servers {
+	for _, server := range file.Servers {
 		at := corefile.Position{File: source.Name, Line: server.Line + source.LineOffset}
 		listed.known = append(listed.known, target.At(netip.AddrPortFrom(server.Addr, 53), at))
 	}
@@ -108,12 +109,11 @@ func skippedLines(source Source) []finding.Finding {
 }
 
 // misreadByStock matters for a Corefile that stock CoreDNS could run too.
-func misreadByStock(source Source) []finding.Finding {
+func misreadByStock(source Source, file resolvconf.File) []finding.Finding {
 	stock, err := dns.ClientConfigFromReader(bytes.NewReader(source.Data))
 	if err != nil {
 		return nil
 	}
-	file := resolvconf.Parse(source.Data)
 	var findings []finding.Finding
 	for _, server := range file.Servers {
 		read := slices.ContainsFunc(stock.Servers, func(text string) bool {

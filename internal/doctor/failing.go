@@ -17,7 +17,10 @@ import (
 // failingUpstreams reports those that keep failing, or have never answered. A loop through a
 // dnsmasq looks like this on stock CoreDNS: dnsmasq ends the storm with refusals, which CoreDNS does not log.
 func (e exam) failingUpstreams(r *survey.Replica) []finding.Finding {
-	upstreams := observedUpstreams(r)
+	if !r.Running() {
+		return nil
+	}
+	upstreams, proven := observedUpstreams(r), provenLoops(r)
 	for _, sample := range r.Metrics.Value[metricPrefix+"probes_total"] {
 		if upstream, err := netip.ParseAddrPort(sample.Labels["to"]); err == nil {
 			upstreams = appendNew(upstreams, upstream)
@@ -26,8 +29,8 @@ func (e exam) failingUpstreams(r *survey.Replica) []finding.Finding {
 	var findings []finding.Finding
 	for _, upstream := range upstreams {
 		evidence, node := e.failures(r, upstream), r.Pod.Spec.NodeName
-		if !r.Running() || len(evidence) == 0 || e.leadsBack(r, upstream, ".") ||
-			slices.ContainsFunc(provenLoops(r), func(l loop) bool { return l.upstream == upstream }) {
+		if len(evidence) == 0 || e.leadsBack(r, upstream, ".") ||
+			slices.ContainsFunc(proven, func(l loop) bool { return l.upstream == upstream }) {
 			continue
 		}
 		if !hasLoopguard(r) && e.isNodeAddress(upstream.Addr()) {
