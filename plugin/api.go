@@ -3,11 +3,11 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/coredns/coredns/core/dnsserver"
 	coreplugin "github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/kubernetes"
 
@@ -25,35 +25,31 @@ type apiWatch struct {
 }
 
 // wireAPI catches the kubernetes plugin as CoreDNS builds the chain, which is before it starts.
-func (b *block) wireAPI(config *dnsserver.Config, inst *instance) {
+func (b *block) wireAPI(inst *instance) {
 	var tap *kubetap.Tap
 	err := errors.New("this binary's kubernetes plugin is not the one loopguard knows")
 	var attach sync.Once
-	for i, build := range config.Plugin {
-		config.Plugin[i] = func(next coreplugin.Handler) coreplugin.Handler {
-			built := build(next)
-			if k, ok := built.(*kubernetes.Kubernetes); ok {
-				attach.Do(func() { tap, err = kubetap.Attach(k) })
-			}
-			return built
+	b.Observe(func(built coreplugin.Handler) {
+		if k, ok := built.(*kubernetes.Kubernetes); ok {
+			attach.Do(func() { tap, err = kubetap.Attach(k) })
 		}
-	}
+	})
 
 	created := time.Now()
 	start := sync.OnceValue(func() error {
 		if err != nil {
-			log.Warningf("%s: API sync is not reported, and the kubernetes plugin runs as usual: %v. Set api_sync off to silence this.", b.parsed.Guard.Position, err)
+			warn(b.parsed.Guard.Position, fmt.Sprintf("API sync is not reported, and the kubernetes plugin runs as usual: %v. Set api_sync off to silence this.", err))
 			return nil
 		}
 		wasSynced := slices.ContainsFunc(inst.predecessors, func(old *block) bool {
 			return b.succeeds(old) && old.api.report != nil && old.api.report.State() == apisync.Synced
 		})
-		b.watchAPI(tap, collector.AddAPI(b.site(), b.parsed.Zones[0], tap.Address, wasSynced, created))
+		b.watchAPI(tap, collector().AddAPI(b.site(), b.parsed.Zones[0], tap.Address, wasSynced, created))
 		return nil
 	})
 	// The kubernetes plugin's OnStartup blocks while it waits for the API, and only OnFirstStartup runs before it.
-	b.controller.OnFirstStartup(start)
-	b.controller.OnStartup(start)
+	b.OnFirstStartup(start)
+	b.OnStartup(start)
 }
 
 func (b *block) watchAPI(tap *kubetap.Tap, api *report.API) {

@@ -1,29 +1,28 @@
 package plugin
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 
-	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
-	"github.com/coredns/coredns/core/dnsserver"
 	coreplugin "github.com/coredns/coredns/plugin"
-	"github.com/coredns/coredns/plugin/dnstap"
 
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/forwarder"
 	"github.com/loopguard/loopguard/plugin/internal/guard"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 )
 
 // block is one guarded server block.
 type block struct {
-	controller caddy.Controller
-	source     caddyfile.ServerBlock
-	parsed     corefile.Block
-	upstreams  *upstreams.Set
-	ownsLoop   bool // its `loop` line, if any, is our alias
+	host.Block
+	source    caddyfile.ServerBlock
+	parsed    corefile.Block
+	upstreams *upstreams.Set
+	ownsLoop  bool // its `loop` line, if any, is our alias
 
 	tail coreplugin.Handler
 	site func() report.Site // valid once the servers have been made
@@ -36,30 +35,25 @@ type block struct {
 // wire puts the block's handler directly before its forwards, wherever plugin.cfg has loopguard.
 func (b *block) wire(inst *instance) error {
 	if loop := b.source.Tokens["loop"]; loop != nil && !b.ownsLoop {
-		log.Warningf("%s: stock loop can still exit the process when it finds a loop: remove that line, since loopguard replaces it",
-			corefile.PositionOf(inst.source.File, loop[0]))
+		warn(corefile.PositionOf(inst.load.File, loop[0]), "stock loop can still exit the process when it finds a loop: remove that line, since loopguard replaces it")
 	}
-	if err := b.upstreams.PinHostNames(forwarder.Pin); err != nil {
+	if err := b.upstreams.Pin(pin); err != nil {
 		return err
 	}
 
-	config := dnsserver.GetConfig(&b.controller)
-	b.site = sync.OnceValue(func() report.Site { return siteOf(b.controller) })
-	// CoreDNS calls these closures once for each listener, so they must start nothing.
-	config.Plugin = slices.Insert(config.Plugin, max(0, len(config.Plugin)-len(b.parsed.Forwards)), func(next coreplugin.Handler) coreplugin.Handler {
-		b.tail = forwarder.SkipStock(next)
+	b.site = sync.OnceValue(func() report.Site { return report.Site{Servers: b.Servers(), View: b.Config().ViewName} })
+	b.ReplaceForwards(len(b.parsed.Forwards), func(afterForwards coreplugin.Handler) coreplugin.Handler {
+		b.tail = afterForwards
 		return handler{b}
 	})
 	if len(b.parsed.Forwards) > 0 {
-		config.Plugin = slices.Insert(config.Plugin, 0, func(next coreplugin.Handler) coreplugin.Handler {
-			return &entrance{b, next, b.source.Tokens["cache"] != nil}
-		})
+		b.Prepend(func(next coreplugin.Handler) coreplugin.Handler { return &entrance{b, next} })
 	}
 	if b.source.Tokens["kubernetes"] != nil && b.parsed.Guard.APISync {
-		b.wireAPI(config, inst)
+		b.wireAPI(inst)
 	}
-	b.controller.OnStartup(func() error {
-		if err := b.start(config, inst.predecessors); err != nil {
+	b.OnStartup(func() error {
+		if err := b.start(inst.predecessors); err != nil {
 			return coreplugin.Error(name, err)
 		}
 		return nil
@@ -67,18 +61,26 @@ func (b *block) wire(inst *instance) error {
 	return nil
 }
 
-func (b *block) start(config *dnsserver.Config, candidates []*block) error {
-	tap, _ := config.Handler("dnstap").(*dnstap.Dnstap)
-	settings := guard.Config{
-		Forwarding: forwarder.Config{Block: b.parsed, Root: config.Root, Tail: b.tail, Tap: tap},
-		Upstreams:  b.upstreams, Site: b.site(), Around: surroundings(config), Log: log, Metrics: collector,
+func pin(directive corefile.Forward, target corefile.Target) ([]corefile.Target, error) {
+	pinned, unusable, err := host.Pin(directive, target)
+	for _, address := range unusable {
+		warn(target.Position, fmt.Sprintf("the upstream %q is skipped: write an IP address, with a port from 1 to 65535 if it needs one", address))
+	}
+	return pinned, err
+}
+
+func (b *block) start(candidates []*block) error {
+	config := guard.Config{
+		Block: b.parsed, Upstreams: b.upstreams, Tail: b.tail,
+		Router:   &forwarder.Router{Root: b.Config().Root, Tap: b.Dnstap()},
+		Reporter: collector().AddBlock(b.site(), surroundings(b.site().Servers), log),
 	}
 	for _, old := range candidates {
 		if b.succeeds(old) {
-			settings.Predecessors = append(settings.Predecessors, old.guard)
+			config.Predecessors = append(config.Predecessors, old.guard)
 		}
 	}
-	started, err := guard.Start(settings)
+	started, err := guard.Start(config)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.guard = started

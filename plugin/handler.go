@@ -5,6 +5,8 @@ import (
 
 	coreplugin "github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/plugin/internal/host"
 )
 
 // handler takes the queries that would have gone to the block's forwards.
@@ -19,16 +21,12 @@ func (h handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg)
 // entrance is the first handler of a block that has a forward.
 type entrance struct {
 	*block
-	next     coreplugin.Handler
-	hasCache bool
+	next coreplugin.Handler
 }
 
 func (*entrance) Name() string { return name }
 
 func (e *entrance) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	reserveStack(false)
-	if e.hasCache {
-		w = e.guard.Explaining(w, r)
-	}
-	return e.next.ServeDNS(ctx, w, r)
+	host.ReserveStack(false)
+	return e.next.ServeDNS(ctx, e.guard.Front(w, r), r)
 }

@@ -5,22 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
-	"github.com/coredns/coredns/core/dnsserver"
 	coreplugin "github.com/coredns/coredns/plugin"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/forwarder"
+	"github.com/loopguard/loopguard/internal/logline"
+	"github.com/loopguard/loopguard/plugin/internal/host"
+	"github.com/loopguard/loopguard/plugin/internal/report"
 	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 )
 
 const name = "loopguard"
 
 var log = clog.NewWithPlugin(name)
+
+// warn is for a fault in the configuration that does not stop the start.
+func warn(at corefile.Position, text string) {
+	log.Warning(logline.New(logline.Configuration, fmt.Sprintf("%s: %s", at, text), report.PositionFields(at)...).String())
+}
 
 // Setup is the directive's setup function, for CoreDNS's plugin.Register.
 func Setup(c *caddy.Controller) error {
@@ -41,18 +46,19 @@ func setup(c *caddy.Controller) error {
 		return err
 	}
 	directive := tokens[0].Text
-	if at := slices.Index(dnsserver.Directives, "forward"); at < 0 || slices.Index(dnsserver.Directives, directive) > at {
+	if !host.RunsBeforeForward(directive) {
 		return &corefile.Error{Position: own.Position, Message: fmt.Sprintf(
 			"this binary does not run %s before forward, so it could guard nothing: put its line before forward's in plugin.cfg "+
 				"(COREDNS_PLUGINS puts it last) and rebuild", directive)}
 	}
 
-	inst, err := instanceOf(c)
-	if errors.Is(err, forwarder.ErrNotRunning) {
+	load, err := host.LoadOf(c, newInstance)
+	if errors.Is(err, host.ErrNotRunning) {
 		return nil
 	} else if err != nil {
 		return err
 	}
+	inst := load.Owner.(*instance)
 	b := inst.blocks[c.ServerBlockIndex]
 	if b == nil {
 		if b, err = newBlock(c, inst); err != nil {
@@ -66,11 +72,11 @@ func setup(c *caddy.Controller) error {
 
 func newBlock(c *caddy.Controller, inst *instance) (*block, error) {
 	errChanged := errors.New("an imported file changed while the Corefile was being loaded: try again")
-	if c.ServerBlockIndex >= len(inst.source.Blocks) {
+	if c.ServerBlockIndex >= len(inst.load.Blocks) {
 		return nil, errChanged
 	}
-	source := inst.source.Blocks[c.ServerBlockIndex]
-	parsed, err := corefile.ParseBlock(inst.source.File, source, os.Getenv(corefile.FallbackEnv))
+	source := inst.load.Blocks[c.ServerBlockIndex]
+	parsed, err := corefile.ParseBlock(inst.load.File, source, os.Getenv)
 	if err != nil {
 		return nil, err
 	}
@@ -78,12 +84,12 @@ func newBlock(c *caddy.Controller, inst *instance) (*block, error) {
 		return nil, errChanged
 	}
 	for _, warning := range parsed.Warnings {
-		log.Warning(warning.Error())
+		warn(warning.Position, warning.Message)
 	}
 	set, err := upstreams.Load(parsed, inst.inheritedFiles)
 	if err != nil {
 		return nil, err
 	}
-	inst.source.StepInIfNeeded(parsed)
-	return &block{controller: *c, source: source, parsed: parsed, upstreams: set}, nil
+	inst.load.StepInIfNeeded(c.ServerBlockIndex, parsed)
+	return &block{Block: host.Block{Controller: *c}, source: source, parsed: parsed, upstreams: set}, nil
 }

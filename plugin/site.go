@@ -4,39 +4,26 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
-
-	"github.com/coredns/caddy"
-	"github.com/coredns/coredns/core/dnsserver"
+	"strings"
 
 	"github.com/loopguard/loopguard/internal/advice"
-	"github.com/loopguard/loopguard/plugin/internal/report"
 )
 
-// siteOf returns the block's server and view labels. They are known once the servers have been made.
-func siteOf(c caddy.Controller) report.Site {
-	site := report.Site{View: dnsserver.GetConfig(&c).ViewName}
-	for c.ServerBlockKeyIndex = range c.ServerBlockKeys {
-		config := dnsserver.GetConfig(&c)
-		for _, host := range config.ListenHosts {
-			address := net.JoinHostPort(host, config.Port)
-			if resolved, err := net.ResolveTCPAddr("tcp", address); err == nil { // as CoreDNS spells it
-				address = resolved.String()
-			}
-			if server := config.Transport + "://" + address; !slices.Contains(site.Servers, server) {
-				site.Servers = append(site.Servers, server)
-			}
-		}
-	}
-	return site
-}
-
-func surroundings(config *dnsserver.Config) advice.Surroundings {
+// surroundings describes a block with these listeners, for the choice of a fix.
+func surroundings(servers []string) advice.Surroundings {
 	var around advice.Surroundings
-	around.APIService, _ = netip.ParseAddr(os.Getenv("KUBERNETES_SERVICE_HOST"))
-	for _, host := range config.ListenHosts {
-		if addr, err := netip.ParseAddr(host); err == nil && !addr.IsUnspecified() {
-			around.Own = append(around.Own, addr)
+	apiService := os.Getenv("KUBERNETES_SERVICE_HOST") // which the kubelet sets in every pod
+	if around.APIService, _ = netip.ParseAddr(apiService); apiService == "" {
+		around.Place = advice.Elsewhere
+	}
+	for _, server := range servers {
+		_, address, _ := strings.Cut(server, "://")
+		if strings.HasPrefix(address, ":") {
+			address = "0.0.0.0" + address
+		}
+		listener, _ := netip.ParseAddrPort(address)
+		if around.Listeners = append(around.Listeners, listener); !listener.Addr().IsUnspecified() {
+			around.Own = append(around.Own, listener.Addr())
 			continue
 		}
 		local, _ := net.InterfaceAddrs() // without them, the advice is only more general

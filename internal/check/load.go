@@ -81,9 +81,9 @@ func Load(source Source, files Files, env Env) *Config {
 		config.reject(problem)
 		return config
 	}
-	fallback, _ := env(corefile.FallbackEnv)
+	getenv := func(name string) string { value, _ := env(name); return value }
 	for _, block := range parsed {
-		config.addBlock(block, e.words, fallback)
+		config.addBlock(block, e.words, getenv)
 	}
 	return config
 }
@@ -167,7 +167,7 @@ func indexOf(standIn string) int {
 	return index
 }
 
-func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, envFallback string) {
+func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv func(string) string) {
 	block, known := &Block{}, len(c.Findings)
 	_, strayBrace := parsed.Tokens["{"]
 	var starts []int
@@ -201,7 +201,7 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, envFallbac
 		c.reject(&fault{block.Position, `this block has a "{" that follows no directive`, "remove it"})
 	}
 	if len(c.Findings) == known && block.Line > 0 {
-		c.parseForwarding(block, envFallback)
+		c.parseForwarding(block, getenv)
 		c.Blocks = append(c.Blocks, block)
 	}
 }
@@ -232,7 +232,7 @@ func (c *Config) addDirective(block *Block, words []word) {
 }
 
 // parseForwarding hands the block to the parser that the plugin itself uses.
-func (c *Config) parseForwarding(block *Block, envFallback string) {
+func (c *Config) parseForwarding(block *Block, getenv func(string) string) {
 	source := caddyfile.ServerBlock{Keys: block.zones(), Tokens: map[string][]caddyfile.Token{}}
 	for _, d := range block.Directives {
 		tokens := d.tokens
@@ -242,7 +242,7 @@ func (c *Config) parseForwarding(block *Block, envFallback string) {
 		source.Tokens[d.Name] = append(source.Tokens[d.Name], tokens...)
 	}
 	var err error
-	block.Block, err = corefile.ParseBlock(block.File, source, envFallback)
+	block.Block, err = corefile.ParseBlock(block.File, source, getenv)
 	if problem, ok := errors.AsType[*corefile.Error](err); ok {
 		c.reject(splitCure(*problem))
 		block.Forwards = nil // what they do is undefined until the error is fixed

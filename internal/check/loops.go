@@ -103,12 +103,12 @@ func (r *routes) faults(block *Block, forward *corefile.Forward) []finding.Findi
 	loops, usable := r.split(block, forward, forward.To, ".")
 	severity, outcome := outcomeOf(block, usable, fallbackServes)
 	for _, l := range loops {
-		cure := advice.CauseOf(l.Addr.Addr(), advice.Surroundings{Own: append(slices.Clone(r.server.Own), l.Addr.Addr())}).Cure()
+		cause := advice.CauseOf(l.Addr, l.Path, advice.Surroundings{Own: append(slices.Clone(r.server.Own), l.Addr.Addr())})
 		if l.Position == forward.Position {
-			cure = advice.OwnAddress.Cure()
+			cause = advice.OwnAddress
 		}
 		f := report(finding.ForwardLoop, severity, l.Position, fmt.Sprintf("The upstream %s of the forward at %s is this server's own listener, so queries for %q loop. %s",
-			l.Addr, forward.Position, l.zone, outcome), cure)
+			l.Addr, forward.Position, l.zone, outcome), cause.Fix(advice.InKubernetes))
 		if l.certainty == perhaps {
 			f.Severity = finding.Warning
 			f.Message = fmt.Sprintf("The upstream %s of the forward at %s is this server's own listener: queries for %q loop unless a view or rewrite sends them elsewhere.", l.Addr, forward.Position, l.zone)
@@ -128,7 +128,7 @@ func outcomeOf(block *Block, othersServe, fallbackServes bool) (finding.Severity
 	case fallbackServes && !othersServe:
 		return finding.Warning, "loopguard uses the fallback instead."
 	case block.Find("loopguard") == nil:
-		return finding.Error, "Stock CoreDNS exits on this; loopguard's binary leaves the upstream out."
+		return finding.Error, "Stock CoreDNS exits on this; loopguard's binary keeps running."
 	case othersServe:
 		return finding.Warning, "loopguard leaves it out and uses the other upstreams."
 	}
@@ -157,9 +157,9 @@ func (r *routes) likelyClusterDNS(block *Block, forward *corefile.Forward) []fin
 	}
 	var findings []finding.Finding
 	for _, target := range r.resolve(forward.To).known {
-		if cause := advice.CauseOf(target.Addr.Addr(), advice.Surroundings{}); cause == advice.ClusterDNS && target.Addr.Port() == 53 {
+		if cause := advice.CauseOf(target.Addr, "", advice.Surroundings{}); cause == advice.ClusterDNS && target.Addr.Port() == 53 {
 			findings = append(findings, report(finding.ForwardLoop, finding.Warning, target.Position,
-				fmt.Sprintf("The upstream %s of the forward at %s is a usual cluster DNS address. If it is this cluster's, queries loop.", target.Addr, forward.Position), cause.Cure()))
+				fmt.Sprintf("The upstream %s of the forward at %s is a usual cluster DNS address. If it is this cluster's, queries loop.", target.Addr, forward.Position), cause.Fix(advice.InKubernetes)))
 		}
 	}
 	return findings

@@ -3,6 +3,7 @@
 package corefile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -33,7 +34,7 @@ func PositionOf(mainFile string, token caddyfile.Token) Position {
 	return Position{mainFile, token.Line}
 }
 
-// Error is a fault in the configuration. Its message includes the cure.
+// Error is a fault in the configuration. Its message includes the fix.
 type Error struct {
 	Position
 	Message string
@@ -54,9 +55,8 @@ type Block struct {
 	Warnings []Error
 }
 
-// ParseBlock reads one block of the Corefile mainFile. envFallback is the value of
-// FallbackEnv. An error is an *Error.
-func ParseBlock(mainFile string, source caddyfile.ServerBlock, envFallback string) (Block, error) {
+// ParseBlock reads one block of the Corefile mainFile. getenv gives the server's environment. An error is an *Error.
+func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(string) string) (Block, error) {
 	block := Block{Zones: outermostZones(source.Keys)}
 	var err error
 	if block.Forwards, err = ParseForwards(mainFile, source.Tokens["forward"]); err != nil {
@@ -72,7 +72,7 @@ func ParseBlock(mainFile string, source caddyfile.ServerBlock, envFallback strin
 	if block.Guard, err = ParseGuard(mainFile, tokens); err != nil {
 		return block, err
 	}
-	if err := block.adoptEnvFallback(envFallback); err != nil {
+	if err := cmp.Or(block.adoptEnvFallback(getenv(FallbackEnv)), block.Guard.adoptEnvCoalesce(getenv(CoalesceEnv))); err != nil {
 		return block, err
 	}
 	err = block.pairFallbacks()

@@ -93,9 +93,22 @@ func (f *Forward) Values(name string) []string {
 	return values
 }
 
+// Last returns the argument of an option that takes one. As in forward, the last such option counts.
+func (f *Forward) Last(name string) string {
+	if values := f.Values(name); len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return ""
+}
+
 // PassesOn reports whether some answers send the query on to the next forward.
 func (f *Forward) PassesOn() bool {
 	return slices.ContainsFunc(f.Options, func(o Option) bool { return o.Name == "next" || o.Name == "next_on_nodata" })
+}
+
+// PassesOnFailure reports whether SERVFAIL is such an answer.
+func (f *Forward) PassesOnFailure() bool {
+	return slices.ContainsFunc(f.Values("next"), func(rcode string) bool { return strings.EqualFold(rcode, "SERVFAIL") })
 }
 
 // Encrypted reports whether any upstream is reached over TLS, HTTPS or QUIC.

@@ -16,6 +16,9 @@ const (
 	MinInterval     = time.Second
 )
 
+// CoalesceEnv names the variable that sets the coalesce option of every guarded block.
+const CoalesceEnv = "LOOPGUARD_COALESCE"
+
 // Guard is the loopguard directive.
 type Guard struct {
 	Position
@@ -23,6 +26,7 @@ type Guard struct {
 	Interval       time.Duration
 	AllowPlaintext bool
 	APISync        bool
+	Coalesce       bool
 }
 
 // ParseGuard reads the loopguard (or loop) tokens of one block. An error is an *Error.
@@ -31,7 +35,7 @@ func ParseGuard(mainFile string, tokens []caddyfile.Token) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	guard := &Guard{Position: PositionOf(mainFile, tokens[0]), Interval: DefaultInterval, APISync: true}
+	guard := &Guard{Position: PositionOf(mainFile, tokens[0]), Interval: DefaultInterval, APISync: true, Coalesce: true}
 	for _, option := range options {
 		if problem := guard.apply(option); problem != "" {
 			return nil, &Error{option.Position, problem}
@@ -97,10 +101,26 @@ func (g *Guard) apply(o Option) string {
 			return "write api_sync off, or leave the line out to have API sync reported"
 		}
 		g.APISync = false
+	case "coalesce":
+		if !slices.Equal(o.Args, []string{"off"}) {
+			return "write coalesce off, or leave the line out to have copies of a query share an answer"
+		}
+		g.Coalesce = false
 	default:
-		return fmt.Sprintf("unknown option %q: use fallback, fallback_for, interval, allow_plaintext or api_sync", o.Name)
+		return fmt.Sprintf("unknown option %q: use fallback, fallback_for, interval, allow_plaintext, coalesce or api_sync", o.Name)
 	}
 	return ""
+}
+
+func (g *Guard) adoptEnvCoalesce(value string) error {
+	switch strings.ToLower(strings.TrimSpace(value)) {
+	case "", "on", "true":
+	case "off", "false": // YAML turns a bare off into false
+		g.Coalesce = false
+	default:
+		return &Error{Position{File: CoalesceEnv}, fmt.Sprintf("bad value %q: set it to off, or leave it unset", value)}
+	}
+	return nil
 }
 
 func (g *Guard) addZoneFallback(o Option) string {

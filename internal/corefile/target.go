@@ -67,6 +67,12 @@ func looksLikeFile(text, scheme string) bool {
 		(strings.ContainsAny(text, `/\`) || strings.HasSuffix(text, ".conf"))
 }
 
+// IsPipe reports whether a File is a pipe, which can be read only once.
+func (t Target) IsPipe() bool {
+	info, err := os.Stat(t.Path)
+	return err == nil && info.Mode()&os.ModeNamedPipe != 0
+}
+
 // Supported reports whether forward can use the target's transport.
 func (t Target) Supported() bool { return defaultPorts[t.Transport] != "" }
 
@@ -76,6 +82,15 @@ func (t Target) Encrypted() bool { return t.Supported() && t.Transport != transp
 // At returns the Address that a File or HostName target stands for.
 func (t Target) At(addr netip.AddrPort, origin Position) Target {
 	return Target{Position: origin, Text: t.Text, Kind: Address, Transport: t.Transport, Addr: addr, ServerName: t.ServerName, Path: t.Path}
+}
+
+// Specs returns the Spec of each target.
+func Specs(targets []Target) []string {
+	specs := make([]string, len(targets))
+	for i, target := range targets {
+		specs[i] = target.Spec()
+	}
+	return specs
 }
 
 // Spec returns an Address in the one spelling that identifies it, which forward also accepts.

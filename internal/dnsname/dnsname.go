@@ -45,11 +45,3 @@ func Parent(name string) string {
 	}
 	return name[next:]
 }
-
-// Common returns the longest zone that both names are under.
-func Common(a, b string) string {
-	for !Under(b, a) {
-		a = Parent(a)
-	}
-	return a
-}

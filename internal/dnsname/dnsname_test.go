@@ -20,6 +20,5 @@ func TestAgreesWithMiekgDNS(t *testing.T) {
 	for range 20000 {
 		a, b := name(), name()
 		require.Equal(t, dns.IsSubDomain(b, a), Under(a, b), "%s under %s", a, b)
-		require.Equal(t, dns.CompareDomainName(a, b), dns.CountLabel(Common(a, b)), "%s and %s", a, b)
 	}
 }

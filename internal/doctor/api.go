@@ -14,6 +14,7 @@ import (
 	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
 // apiState is empty if it is not known.
@@ -38,8 +39,6 @@ type apiStatus struct {
 }
 
 var (
-	apiStateLine   = regexp.MustCompile(`^\[\w+\] plugin/loopguard: Kubernetes API \S+ is (syncing|synced|stale)\b`)
-	apiReasonPart  = regexp.MustCompile(`: ([a-z_]+) \(`)
 	waitingLine    = regexp.MustCompile(`(Still waiting on|Plugins not ready): ".*kubernetes|waiting for Kubernetes API|unsynced Kubernetes API`)
 	unsyncedLine   = regexp.MustCompile(`unsynced Kubernetes API`)
 	clientGoLine   = regexp.MustCompile(`^(?:\[\w+\] plugin/kubernetes: |[EWI]\d{4} ).*(?i:failed to (?:list|watch)|ended with)`)
@@ -81,7 +80,7 @@ func (e exam) apiStatus(r *survey.Replica) apiStatus {
 // reportedAPIStatus is what loopguard says: the worst state among the replica's blocks.
 func (e exam) reportedAPIStatus(r *survey.Replica) apiStatus {
 	var status apiStatus
-	line, logged := r.Log.Value.Last(apiStateLine)
+	line, logged := lastGuardLine(r.Log.Value, logline.APISync)
 	for _, state := range []apiState{synced, stale, syncing} {
 		if slices.ContainsFunc(r.Metrics.Value.Raised(metricPrefix+"api_state"), func(s survey.Sample) bool { return s.Labels["state"] == string(state) }) {
 			status.state = state
@@ -95,22 +94,19 @@ func (e exam) reportedAPIStatus(r *survey.Replica) apiStatus {
 	for _, reason := range status.reasons {
 		status.evidence = append(status.evidence, fmt.Sprintf("%sapi_problem: %s for %s", metricPrefix, reason, finding.List(resources[reason])))
 	}
-	if logged == nil {
+	if !logged {
 		return status
 	}
 	if r.Metrics.Value == nil {
-		status.state = apiState(logged[1])
-		for _, part := range apiReasonPart.FindAllStringSubmatch(line.Text, -1) {
-			if reason := advice.APIReason(part[1]); slices.Contains(advice.APIReasons, reason) {
+		status.state = apiState(line.Get("state"))
+		for name := range strings.SplitSeq(line.Get("reasons"), ",") {
+			if reason := advice.APIReason(name); slices.Contains(advice.APIReasons, reason) {
 				status.reasons = appendNew(status.reasons, reason)
 			}
 		}
 	}
-	if apiState(logged[1]) == status.state {
-		if said, _, found := strings.Cut(line.Text, "). "); found { // the cure follows in the fix
-			line.Text = said + ")"
-		}
-		status.evidence = append(status.evidence, e.quoteLog(line))
+	if apiState(line.Get("state")) == status.state {
+		status.evidence = append(status.evidence, e.quoteLog(line.quote()))
 	}
 	return status
 }

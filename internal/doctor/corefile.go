@@ -57,11 +57,11 @@ func (e exam) staticFaults(r *survey.Replica) []finding.Finding {
 	}
 	var findings []finding.Finding
 	for _, f := range all {
-		invalid := f.Code == finding.CorefileInvalid
-		if invalid && f.Severity == finding.Error && startedWithCorefile(r) || f.Object == corefile.FallbackEnv && !hasLoopguard(r) {
+		invalid, inEnv := f.Code == finding.CorefileInvalid, f.Object == corefile.FallbackEnv || f.Object == corefile.CoalesceEnv
+		if invalid && f.Severity == finding.Error && startedWithCorefile(r) || inEnv && !hasLoopguard(r) {
 			continue
 		}
-		if f.Object == corefile.FallbackEnv {
+		if inEnv {
 			f.Fix = append(slices.Clone(f.Fix), e.kubectlHere("edit", workload(r.Pod)))
 		} else if f.Code != finding.CheckSkipped {
 			f.Fix = append(slices.Clone(f.Fix), e.editCorefile(r, f.Object))

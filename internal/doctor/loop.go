@@ -13,18 +13,13 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
 // reminderWindow is how old loopguard's last word on a lasting fault can be.
 const reminderWindow = 6 * time.Minute
 
-var (
-	fatalLoopLine = regexp.MustCompile(`^\[FATAL\] plugin/loop: (?:Loop \((\S+) -> \S*\) detected for zone "([^"]*)"|Forwarding loop detected in "([^"]*)"|Seen "HINFO)`)
-	loopLine      = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (forwarding loop|loop gone): (upstream|fallback) (?:\w+://)?(\S+) \((.*?)\) .*?for zone "([^"]*)"(?: type (\w+))?\. (.*)`)
-	usingLine     = regexp.MustCompile(`^Using (upstream|fallback) (\S+?)[.,](?: |$)`)
-	suspectedLine = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (?:forwarding loop suspected for zone "([^"]*)"|no unproved loop is suspected)`)
-	serverName    = regexp.MustCompile(`%[^\]:]*`)
-)
+var fatalLoopLine = regexp.MustCompile(`^\[FATAL\] plugin/loop: (?:Loop \((\S+) -> \S*\) detected for zone "([^"]*)"|Forwarding loop detected in "([^"]*)"|Seen "HINFO)`)
 
 // loop is an upstream that leads back to a replica.
 type loop struct {
@@ -34,7 +29,9 @@ type loop struct {
 	qtype      string
 	origin     string // the file and line that name the upstream, if known
 	isFallback bool
-	serving    string // "upstream", "fallback", or empty for SERVFAIL
+	cause      advice.LoopCause // as loopguard has logged it
+	serving    string           // one of logline's Serving values, or empty if it is not known
+	fails      bool             // clients get SERVFAIL
 	standIn    netip.AddrPort
 	evidence   []string
 	logged     survey.Line
@@ -70,18 +67,18 @@ func guardsEveryForward(r *survey.Replica) bool {
 // loggedLoops replays loopguard's lines, and returns the loops that have not ended.
 func loggedLoops(log survey.Log) []loop {
 	var loops []loop
-	for _, line := range log {
-		groups := loopLine.FindStringSubmatch(line.Text)
-		if groups == nil {
-			continue
+	for _, line := range guardLines(log, logline.ForwardingLoop) {
+		l := loop{
+			isFallback: line.Get("role") == "fallback", origin: line.Get("file"), zone: line.Get("zone"), qtype: line.Get("type"),
+			cause: advice.LoopCause(line.Get("cause")), serving: line.Get("serving"), fails: line.Get("clients") == "failing", logged: line.quote(),
 		}
-		l := loop{isFallback: groups[2] == "fallback", origin: groups[4], zone: groups[5], qtype: groups[6], logged: line}
-		l.upstream, _ = netip.ParseAddrPort(serverName.ReplaceAllString(groups[3], ""))
-		if using := usingLine.FindStringSubmatch(groups[7]); using != nil {
-			l.serving = using[1]
-			l.standIn, _ = netip.ParseAddrPort(using[2])
+		if number := line.Get("line"); number != "" {
+			l.origin += " line " + number
 		}
-		if loops = slices.DeleteFunc(loops, l.sameAs); groups[1] == "forwarding loop" {
+		l.upstream, _ = netip.ParseAddrPort(line.Get("to"))
+		first, _, _ := strings.Cut(line.Get("using"), ",")
+		l.standIn, _ = netip.ParseAddrPort(first)
+		if loops = slices.DeleteFunc(loops, l.sameAs); line.Get("state") != logline.Ended {
 			loops = append(loops, l)
 		}
 	}
@@ -114,12 +111,11 @@ func provenLoops(r *survey.Replica) []loop {
 		}
 		switch {
 		case holds("fallback_active"):
-			l.serving = "fallback"
+			l.serving, l.fails = logline.ServingFallback, false
 		case l.qtype != "": // usable_upstreams is about the other types
-		case holds("usable_upstreams"):
-			l.serving = "upstream"
-		case !strings.Contains(l.logged.Text, "No query is affected"):
-			l.serving = ""
+			l.fails = l.fails || l.serving == ""
+		case l.serving != logline.ServingUnused:
+			l.fails = !holds("usable_upstreams")
 		}
 		l.evidence = []string{fmt.Sprintf("%supstream_looping{zone=%q,to=%q} is 1", metricPrefix, l.zone, sample.Labels["to"])}
 		loops = append(loops, l)
@@ -138,7 +134,7 @@ func (e exam) guardedLoops(r *survey.Replica) []finding.Finding {
 				continue
 			}
 			extents = append(extents, strings.TrimSpace(strconv.Quote(l.zone)+" "+l.qtype))
-			if l.fails() && !worst.fails() {
+			if l.fails && !worst.fails {
 				worst = l
 			}
 		}
@@ -148,31 +144,32 @@ func (e exam) guardedLoops(r *survey.Replica) []finding.Finding {
 	return findings
 }
 
-func (l loop) fails() bool {
-	return l.serving == "" && !strings.Contains(l.logged.Text, "No query is affected")
-}
-
 func (e exam) guardedLoop(r *survey.Replica, l loop, extents []string) finding.Finding {
-	role, severity, outcome := "upstream", finding.Warning, "loopguard has left it out, and no query fails."
+	role, severity, outcome := "upstream", finding.Warning, "Clients still get answers."
 	if l.isFallback {
 		role = "fallback"
 	}
-	if l.fails() {
+	switch {
+	case l.fails:
 		severity, outcome = finding.Error, "Nothing else can serve those names, so loopguard answers SERVFAIL."
-	} else if l.serving == "fallback" {
+	case l.serving == logline.ServingFallback:
 		outcome = "loopguard answers from the fallback."
+	case l.serving == logline.ServingLooping:
+		outcome = "There is nothing else, so it stays in use. It answers most queries, and those that it sends back get SERVFAIL."
+	case l.serving != "":
+		outcome = "loopguard has left it out, and no query fails."
 	}
 	if l.logged.Text != "" {
-		said, _, _ := strings.Cut(l.logged.Text, ". That ") // the cure follows in the fix
-		l.evidence = append(l.evidence, e.quoteLog(survey.Line{Time: l.logged.Time, Text: said}))
+		l.evidence = append(l.evidence, e.quoteLog(l.logged))
 	}
-	if l.serving == "fallback" && fromNode(r, l) {
+	if l.serving == logline.ServingFallback && fromNode(r, l) {
 		outcome += " " + advice.OtherPods
 	}
 	return e.loopFinding(r, l, severity, fmt.Sprintf("Forwarding loop on node %s: the %s %s leads back to this replica for zone %s. %s",
 		r.Pod.Spec.NodeName, role, l.upstream, finding.List(extents), outcome))
 }
 
+// suspectedByGuard is for pods of the first release. Later ones do not log a loop without proof.
 func (e exam) suspectedByGuard(r *survey.Replica) []finding.Finding {
 	line, groups := r.Log.Value.Since(e.Now.Add(-reminderWindow)).Last(suspectedLine)
 	if groups == nil || groups[1] == "" || !r.Running() {

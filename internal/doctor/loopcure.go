@@ -14,6 +14,7 @@ import (
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
 const (
@@ -62,8 +63,8 @@ func (e exam) loopFinding(r *survey.Replica, l loop, severity finding.Severity, 
 		}
 		f.Evidence = append(f.Evidence, "the upstream is named in "+where)
 		cure := "That address leads to cluster DNS itself: name the real nameservers instead."
-		if cause == advice.MiddleBox {
-			cure = cause.Cure()
+		if cause == advice.MiddleBox || cause == advice.ResolvedSetting {
+			cure = cause.Fix(advice.InKubernetes)
 		}
 		f.Fix = []string{finding.Note("%s", cure), e.editCorefile(r, where)}
 	}
@@ -74,8 +75,10 @@ func (e exam) causeOf(r *survey.Replica, l loop) advice.LoopCause {
 	switch {
 	case l.upstream.IsValid() && slices.Contains(e.ServiceAddresses(), l.upstream.Addr()):
 		return advice.ClusterDNS
+	case l.cause != "":
+		return l.cause
 	case l.upstream.IsValid():
-		return advice.CauseOf(l.upstream.Addr(), advice.Surroundings{Own: r.Server(e.Snapshot).Own})
+		return advice.CauseOf(l.upstream, "", advice.Surroundings{Own: r.Server(e.Snapshot).Own})
 	case l.source.IsLoopback():
 		return advice.Loopback
 	}
@@ -98,11 +101,15 @@ func (e exam) cureOnNode(f *finding.Finding, r *survey.Replica, l loop, cause ad
 		is = fmt.Sprintf("the kubelet's resolvConf on %s could not be read, and is taken to be %s", node, check.SystemResolvConf)
 	}
 	current = cmp.Or(current, check.SystemResolvConf)
+	if cause == advice.ResolvedSetting { // so resolved's other resolv.conf would loop too
+		f.Fix = []string{finding.Note("On node %s: %s", node, cause.Fix(advice.InKubernetes)), finding.Command("resolvectl", "status")}
+		return
+	}
 	if cause == advice.MiddleBox {
 		f.Evidence = append(f.Evidence, is+"; it should name a file with nameservers that do not forward to cluster DNS")
 		f.Fix = []string{
 			finding.Note("On node %s, see which nameservers the pod was given:", node), finding.Command("grep", "nameserver", current),
-			finding.Note("One of them is cluster DNS, or a dnsmasq or router that sends zone %q there. Stop that, or take it out of the file. Then, from here:", l.zone),
+			finding.Note("One of them is cluster DNS, or a dnsmasq or router that sends zone %q there. A firewall rule that redirects port 53 does the same. Stop that, or take it out of the file. Then, from here:", l.zone),
 			e.recreate(r),
 		}
 		return
@@ -141,7 +148,7 @@ func copyWithout(current string, l loop) []string {
 		"sudo mkdir -p /etc/kubernetes",
 		finding.Command("grep", "-vwF", "-e", l.upstream.Addr().String(), current) + " | sudo tee " + ownResolvConf,
 	}
-	if l.serving == "fallback" && l.standIn == netip.AddrPortFrom(l.standIn.Addr(), 53) {
+	if l.serving == logline.ServingFallback && l.standIn == netip.AddrPortFrom(l.standIn.Addr(), 53) {
 		lines = append(lines, finding.Command("echo", "nameserver "+l.standIn.Addr().String())+" | sudo tee -a "+ownResolvConf)
 	}
 	return lines

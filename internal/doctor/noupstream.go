@@ -5,18 +5,15 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/internal/dnsname"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
-var (
-	noServersLine  = regexp.MustCompile(`^plugin/forward: (no nameservers found|no valid upstream addresses)`)
-	noUpstreamLine = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (?:no upstream for zone "([^"]*)": (.*)|zone "([^"]*)" has an upstream again)`)
-)
+var noServersLine = regexp.MustCompile(`^plugin/forward: (no nameservers found|no valid upstream addresses)`)
 
 func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 	if line, found := crashLog(r).Last(noServersLine); found != nil {
@@ -26,11 +23,11 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 		return nil
 	}
 	if len(r.Metrics.Value[metricPrefix+"build_info"]) == 0 {
-		line, groups := r.Log.Value.Since(e.Now.Add(-reminderWindow)).Last(noUpstreamLine)
-		if groups == nil || groups[1] == "" {
+		line, found := lastGuardLine(r.Log.Value.Since(e.Now.Add(-reminderWindow)), logline.NoUpstream)
+		if !found || line.Get("state") == logline.Ended || line.Get("serving") == logline.ServingUnused {
 			return nil
 		}
-		return []finding.Finding{e.guardHasNoUpstream(r, groups[1], strings.Contains(groups[2], "Using fallback"), e.quoteLog(line))}
+		return []finding.Finding{e.guardHasNoUpstream(r, line.Get("zone"), line.Get("serving") == logline.ServingFallback, e.quoteLog(line.quote()))}
 	}
 	var findings []finding.Finding
 	loops := provenLoops(r)

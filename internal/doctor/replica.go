@@ -12,7 +12,6 @@ const metricPrefix = "coredns_loopguard_"
 
 var (
 	startLine   = regexp.MustCompile(`^CoreDNS-(\S+)( loopguard-\S+)?`)
-	guardLine   = regexp.MustCompile(`^\[\w+\] plugin/loopguard: `)
 	reloadBegun = regexp.MustCompile(`^\[INFO\] Reloading$`)
 	reloadDone  = regexp.MustCompile(`^\[INFO\] Reloading complete`)
 )
@@ -25,7 +24,7 @@ func isOurBinary(r *survey.Replica) bool {
 
 // hasLoopguard also holds for someone else's build with the plugin.
 func hasLoopguard(r *survey.Replica) bool {
-	_, logged := r.Log.Value.Last(guardLine)
+	_, logged := r.Log.Value.Last(guardPrefix)
 	return isOurBinary(r) || logged != nil || len(r.Metrics.Value[metricPrefix+"build_info"]) > 0
 }
 

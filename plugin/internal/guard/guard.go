@@ -1,240 +1,212 @@
-// Package guard runs loopguard for one server block: it sends the probes, keeps the
-// verdicts, and publishes the routing that follows from them.
+// Package guard runs loopguard for one server block: it serves the forwards' queries, and
+// has one goroutine that feeds the detector and carries out what that decides.
 package guard
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
-	"sync"
+	"net/netip"
+	"strconv"
+	"sync/atomic"
 	"time"
 
-	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/coredns/coredns/plugin"
+
 	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/plugin/internal/coalesce"
+	"github.com/loopguard/loopguard/plugin/internal/detect"
 	"github.com/loopguard/loopguard/plugin/internal/forwarder"
-	"github.com/loopguard/loopguard/plugin/internal/inflight"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/probe"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/route"
 	"github.com/loopguard/loopguard/plugin/internal/upstreams"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
 
 const (
-	// housekeepingEvery paces reminders, the end of a suspicion, and retries of a failed change.
-	housekeepingEvery = 5 * time.Second
-	// settleTime lets the search for a loop's extent finish, so that one loop makes one log line.
-	settleTime = 250 * time.Millisecond
+	// reviewEvery paces the log's reminders, and the retries of a change that could not be made.
+	reviewEvery = 5 * time.Second
+	// maxEvents absorbs a burst of suspect queries. Further ones are dropped, as their allowance would drop them.
+	maxEvents = 256
+	// maxRelaying caps others' probes that wait here for a reply, each of which holds a socket.
+	maxRelaying = 256
 )
 
 // Config is what a Guard is started with.
 type Config struct {
-	Forwarding   forwarder.Config
+	Block        corefile.Block
 	Upstreams    *upstreams.Set
-	Site         report.Site
-	Around       advice.Surroundings
-	Log          report.Logger
-	Metrics      *report.Collector
+	Router       *forwarder.Router
+	Tail         plugin.Handler // after the last forward; may be nil
+	Reporter     *report.Block
 	Predecessors []*Guard // of the same block, before a reload
 }
 
-// Guard is safe for concurrent use. An ordinary query reads the router's snapshot and never takes mu.
+// Guard is safe for concurrent use.
 type Guard struct {
-	block   corefile.Block
-	log     report.Logger
-	router  *forwarder.Router
-	table   *inflight.Table
-	metrics *report.LoopMetrics
+	Config
+	groups    []*coalesce.Group // by forward
+	returners atomic.Pointer[map[netip.Addr]time.Time]
+	relaying  chan struct{}
+
+	events  chan func(now time.Time)
 	ctx     context.Context // ends at Stop
 	cancel  context.CancelFunc
+	stopped chan struct{}
 
-	mu         sync.Mutex // guards all below, and changes to router
-	upstreams  *upstreams.Set
-	forwards   []route.Forward
-	indexOf    map[string]int // by route.Forward.ID
-	ledger     *verdict.Ledger
+	// Only run's goroutine uses these, and Upstreams, and changes Router.
+	detector   *detect.Detector
 	applyError error
-
-	listening bool
-	pending   map[probe.Nonce]*pendingProbe
-	latest    map[verdict.Key]*pendingProbe
-	schedule  map[verdict.Key]*appointment
-	relays    probe.Relays
-	relaying  int
-	limits    []*limits // by forward
-
-	loops     report.Loops
-	faults    report.Journal[string]
-	suspected map[string]suspicion // by route.Forward.ID
-	settling  bool
+	unreported bool
 }
 
 // Start returns a Guard that is ready for queries. It sends routine probes only after Listening.
 func Start(config Config) (*Guard, error) {
+	var seed [32]byte
+	rand.Read(seed[:])
 	g := &Guard{
-		block: config.Forwarding.Block, log: config.Log, upstreams: config.Upstreams, ledger: verdict.NewLedger(),
-		indexOf: map[string]int{}, pending: map[probe.Nonce]*pendingProbe{}, latest: map[verdict.Key]*pendingProbe{},
-		schedule: map[verdict.Key]*appointment{}, suspected: map[string]suspicion{}, loops: report.Loops{Around: config.Around},
+		Config: config, detector: detect.New(config.Block.Guard.Interval, seed), relaying: make(chan struct{}, maxRelaying),
+		events: make(chan func(time.Time), maxEvents), stopped: make(chan struct{}),
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	config.Forwarding.Passed = g.countRouted
-	g.router, g.table = forwarder.NewRouter(config.Forwarding), inflight.NewTable(tableHost{g})
-	g.limits = make([]*limits, len(g.block.Forwards))
-	g.metrics = config.Metrics.AddLoops(config.Site)
+	g.returners.Store(new(map[netip.Addr]time.Time))
+	for _, directive := range g.Block.Forwards {
+		limit, _ := strconv.Atoi(directive.Last("max_concurrent")) // forward has checked it
+		g.groups = append(g.groups, coalesce.NewGroup(limit, g.Block.Guard.Coalesce))
+	}
+	for _, old := range g.Predecessors {
+		old.call(func(time.Time) {
+			g.detector.Adopt(old.detector)
+			g.Reporter.Adopt(old.Reporter)
+		})
+	}
+	g.Predecessors = nil // else every past load would stay in memory
 
-	before := map[string]upstreams.File{}
-	for _, old := range config.Predecessors {
-		old.mu.Lock()
-		g.ledger.Adopt(old.ledger)
-		g.loops.Adopt(&old.loops)
-		g.faults.Adopt(&old.faults)
-		maps.Copy(before, old.upstreams.Files())
-		old.mu.Unlock()
+	now := time.Now()
+	g.detector.SetForwards(now, g.Upstreams.Forwards())
+	if g.act(now); g.applyError != nil {
+		g.Router.Stop()
+		g.Reporter.Close()
+		return nil, g.applyError
 	}
-
-	g.mu.Lock()
-	for path, file := range g.upstreams.Files() {
-		_, known := before[path]
-		report.FileRead(g.log, path, before[path], file, !known)
-		go upstreams.Watch(g.ctx, path, file, func(changed upstreams.File) { g.locked(func() { g.fileChanged(path, changed) }) })
+	for path, file := range g.Upstreams.Files() {
+		go upstreams.Watch(g.ctx, path, file, func(changed upstreams.File) {
+			g.call(func(now time.Time) {
+				g.Upstreams.Update(path, changed)
+				g.detector.SetForwards(now, g.Upstreams.Forwards())
+			})
+		})
 	}
-	g.upstreamsChanged()
-	err := g.applyError
-	if err == nil {
-		g.report()
-	}
-	g.mu.Unlock()
-	if err != nil {
-		g.Stop()
-		return nil, err
-	}
+	go g.run()
 	return g, nil
 }
 
-// Listening starts the routine probes. Before the listeners are bound, a probe could not come back.
-func (g *Guard) Listening() {
-	g.locked(func() {
-		g.listening = true
-		g.syncSchedule()
-		g.housekeeping()
-	})
-}
+// Listening starts the routine probes.
+func (g *Guard) Listening() { g.call(g.detector.Start) }
 
-// Stop ends the probes and removes the block's metrics. Queries in flight finish.
+// Stop ends the probes and removes the block's metrics. Queries are still served, by the last routing.
 func (g *Guard) Stop() {
-	g.locked(func() {
-		g.cancel()
-		for _, a := range g.schedule {
-			a.timer.Stop()
-		}
-		g.router.Stop()
-		g.metrics.Close()
-	})
+	g.cancel()
+	<-g.stopped
 }
 
 // Files returns the last good state of the block's resolv.conf files.
-func (g *Guard) Files() map[string]upstreams.File {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return maps.Clone(g.upstreams.Files())
+func (g *Guard) Files() (files map[string]upstreams.File) {
+	g.call(func(time.Time) { files = maps.Clone(g.Upstreams.Files()) })
+	return files
 }
 
-// locked runs f with mu held, unless the guard has stopped.
-func (g *Guard) locked(f func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.ctx.Err() == nil {
-		f()
+// post gives run an event, unless it is busy.
+func (g *Guard) post(event func(now time.Time)) {
+	select {
+	case g.events <- event:
+	default:
 	}
 }
 
-// after runs f later, as locked does.
-func (g *Guard) after(wait time.Duration, f func()) *time.Timer {
-	return time.AfterFunc(wait, func() { g.locked(f) })
+// call gives run an event and waits until it has been handled, or the guard has stopped.
+func (g *Guard) call(event func(now time.Time)) {
+	done := make(chan struct{})
+	select {
+	case g.events <- func(now time.Time) { defer close(done); event(now) }:
+	case <-g.stopped:
+	}
+	select {
+	case <-done:
+	case <-g.stopped:
+	}
 }
 
-func (g *Guard) housekeeping() {
-	if g.applyError != nil {
-		g.replan()
+func (g *Guard) run() {
+	defer close(g.stopped)
+	defer g.Reporter.Close()
+	defer g.Router.Stop()
+	tick, review := time.NewTimer(0), time.NewTicker(reviewEvery)
+	defer review.Stop()
+	for {
+		event := g.detector.Tick
+		select {
+		case <-g.ctx.Done():
+			return
+		case <-tick.C:
+		case <-review.C:
+			event = g.review
+		case event = <-g.events:
+		}
+		func() {
+			wake := time.Now().Add(reviewEvery)
+			defer func() { tick.Reset(time.Until(wake)) }()
+			defer host.Recover(func() {})
+			now := time.Now()
+			event(now)
+			wake = g.act(now)
+		}()
 	}
-	if !g.settling {
-		g.report()
-	}
-	g.after(housekeepingEvery, g.housekeeping)
 }
 
-func (g *Guard) fileChanged(path string, file upstreams.File) {
-	report.FileRead(g.log, path, g.upstreams.Files()[path], file, false)
-	g.upstreams.Update(path, file)
-	g.upstreamsChanged()
-	g.report()
+func (g *Guard) review(time.Time) {
+	if g.unreported = true; g.applyError != nil {
+		g.applyError = g.Router.Apply(g.detector.Plans())
+	}
 }
 
-func (g *Guard) upstreamsChanged() {
-	g.forwards = g.upstreams.Forwards()
-	for i, forward := range g.forwards {
-		g.indexOf[forward.ID] = i
+// act carries out what the detector has decided, and returns when it next needs a tick.
+func (g *Guard) act(now time.Time) time.Time {
+	actions, wake := g.detector.Flush()
+	if actions.Returners != nil {
+		g.returners.Store(&actions.Returners)
 	}
-	g.ledger.Retain(g.exists)
-	g.replan()
+	if actions.Replan {
+		g.applyError, g.unreported = g.Router.Apply(g.detector.Plans()), true
+	}
+	chain := g.Router.Chain()
+	if chain == nil {
+		return wake
+	}
+	for _, p := range actions.Send {
+		go func() {
+			reply := g.send(p)
+			g.call(func(now time.Time) { g.detector.Replied(now, p, reply) })
+		}()
+	}
+	for _, ended := range actions.Ended {
+		g.Reporter.CountProbe(chain.Plans, ended.Key, ended.Looped, ended.Replied)
+	}
+	if g.unreported && !g.detector.Searching() {
+		g.unreported = false
+		g.Reporter.Sync(now, report.State{
+			Plans: chain.Plans, Files: g.Upstreams.Files(), ProberErrors: chain.ProberErrors, ApplyError: g.applyError, Full: g.detector.Full(),
+		})
+	}
+	return wake
 }
 
-// exists reports whether the key is still about a forward, upstream and zone of this block.
-func (g *Guard) exists(key verdict.Key) bool {
-	index, ok := g.indexOf[key.Forward]
-	if !ok {
-		return false
+func (g *Guard) send(p detect.Probe) probe.Reply {
+	prober := g.Router.Chain().Prober(p.Key)
+	if prober == nil {
+		return probe.Read(nil)
 	}
-	_, _, found := g.forwards[index].Find(key.Upstream)
-	_, inScope := g.forwards[index].ScopeOf(key.Zone)
-	return found && inScope
-}
-
-// replan puts the present upstreams and verdicts into effect.
-func (g *Guard) replan() {
-	verdicts := g.ledger.Keys()
-	plans := make([]route.Plan, len(g.forwards))
-	for i, forward := range g.forwards {
-		plans[i] = route.Compile(forward, verdicts)
-	}
-	if g.applyError = g.router.Apply(plans); g.applyError == nil {
-		g.table.Reroute()
-	}
-	g.syncSchedule()
-}
-
-// reportSoon is for a verdict that a wider one may be about to replace. The routing has already changed.
-func (g *Guard) reportSoon() {
-	if g.settling {
-		return
-	}
-	g.settling = true
-	g.after(settleTime, func() {
-		g.settling = false
-		g.report()
-		clear(g.limits) // suspicion has proved right, so it has not used up the allowance for noise
-	})
-}
-
-// report brings the log and the metrics in line with the routing that is in effect.
-func (g *Guard) report() {
-	now, plans := time.Now(), g.router.Chain().Plans
-	g.metrics.Publish(plans)
-	for _, upstream := range g.loops.Sync(g.log, plans, now) {
-		g.metrics.CountLoop(upstream.Addr.String())
-	}
-
-	faults := append(report.UnreadableFiles(g.upstreams.Files()), report.NoUpstream(g.block, plans)...)
-	maps.DeleteFunc(g.suspected, func(_ string, s suspicion) bool { return now.Sub(s.last) > inflight.EvidenceLasts })
-	for _, s := range g.suspected {
-		faults = append(faults, s.fault)
-	}
-	if g.ledger.Full() {
-		faults = append(faults, report.LedgerFull())
-	}
-	if g.applyError != nil {
-		faults = append(faults, report.NotApplied(g.applyError))
-	}
-	for _, ended := range g.faults.Sync(g.log, faults, now) {
-		g.log.Info(ended.Ended)
-	}
+	ctx, cancel := context.WithTimeout(g.ctx, probe.Window)
+	defer cancel()
+	return probe.Read(prober.Ask(ctx, p.Name.Query(p.Type), p.TCP))
 }

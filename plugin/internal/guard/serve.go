@@ -2,69 +2,142 @@ package guard
 
 import (
 	"context"
+	"errors"
+	"net/netip"
+	"time"
 
-	"github.com/coredns/coredns/plugin/metrics"
+	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
+	"github.com/loopguard/loopguard/plugin/internal/coalesce"
+	"github.com/loopguard/loopguard/plugin/internal/detect"
+	"github.com/loopguard/loopguard/plugin/internal/forwarder"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/probe"
 	"github.com/loopguard/loopguard/plugin/internal/reply"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 	"github.com/loopguard/loopguard/plugin/internal/route"
 )
 
+// slowAfter is longer than most answers take, and leaves a client that waits 2 s time for a proof and a new route.
+const slowAfter = 200 * time.Millisecond
+
 // ServeDNS does the work of the block's forward directives.
 func (g *Guard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	if name, isProbe := probe.Parse(r.Question[0].Name); isProbe && g.takeProbe(name, w, r.Question[0]) {
-		return probe.Answer(w, r)
+	if name, isProbe := probe.Parse(r.Question[0].Name); isProbe && r.Question[0].Qclass == dns.ClassINET {
+		if answer, taken := g.takeProbe(name, w, r); taken {
+			return reply.Write(w, probe.Answer(r, answer))
+		}
 	}
-	return g.forward(ctx, w, r)
+	return g.serveFrom(ctx, w, r, 0)
 }
 
-func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	leg := g.router.Chain().Pick(r.Question[0].Name, r.Question[0].Qtype)
+// serveFrom gives the query to the first forward, from start on, that takes it. Only `next` leads to a later one.
+func (g *Guard) serveFrom(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, start int) (int, error) {
+	index := g.Router.Chain().Taker(start, r.Question[0].Name)
+	if index < 0 {
+		name := "forward" // as in stock CoreDNS's "no next plugin found"
+		if len(g.groups) == 0 {
+			name = "loopguard"
+		}
+		return plugin.NextOrFailure(name, g.Tail, ctx, w, r)
+	}
+	query := g.groups[index].Admit(ctx, w, r)
+	if query == nil {
+		return host.Deliver(ctx, w, host.Reject(g.groups[index].Limit()))
+	}
+	defer query.Close()
+	result := g.forward(ctx, w, r, index, query)
+	if rcode, err := host.Deliver(ctx, w, result); !result.PassOn {
+		return rcode, err
+	}
+	return g.serveFrom(ctx, w, r, index+1)
+}
+
+// forward waits for the query's result, and moves the query whenever its route changes.
+func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, index int, query *coalesce.Query) reply.Result {
+	q, began, slow := r.Question[0], time.Now(), time.NewTimer(slowAfter)
+	defer slow.Stop()
+	var joined *host.Forward
+	var source route.Source
+	for {
+		chain := g.Router.Chain()
+		rule, instance := chain.Route(index, q.Name, q.Qtype)
+		if instance == nil || chain.Withholds(index, rule, q.Name) {
+			return g.fail(ctx, r, chain, index, rule)
+		}
+		if instance != joined || rule.Source != source {
+			if joined != nil {
+				began = time.Now()
+				slow.Reset(slowAfter)
+			}
+			joined, source = instance, rule.Source
+			query.Join(instance, source == route.LastResort && query.IsCopy && g.isReturner(w))
+			if source.IsFallback() {
+				g.Reporter.CountQuery(ctx, report.Fallback)
+			}
+			if query.IsCopy {
+				g.suspect(detect.Repeated, index, q, query)
+			}
+		} else if waited := time.Since(began); waited >= slowAfter {
+			g.suspect(detect.Slow, index, q, query)
+			slow.Reset(waited) // again at each doubling, in case a probe gets lost
+		}
+
+		result, done := query.Wait(chain.Replaced, slow.C)
+		if !done {
+			continue
+		}
+		switch {
+		case errors.Is(result.Err, coalesce.ErrReturned):
+			g.Reporter.CountQuery(ctx, report.Refused)
+			// dnsmasq takes SERVFAIL for the answer, but after REFUSED it asks its other servers.
+			return reply.Failure(r, dns.RcodeRefused, result.Err.Error())
+		case source == route.LastResort:
+			if rule.Recent.Add(result.Answered()); !result.Answered() {
+				return g.fail(ctx, r, chain, index, rule)
+			}
+		case !result.Answered():
+			g.suspect(detect.Failed, index, q, query)
+		}
+		if query.Shared {
+			g.Reporter.CountQuery(ctx, report.Shared)
+		}
+		return result
+	}
+}
+
+// fail ends a query that no upstream can answer, unless `next SERVFAIL` leads on.
+func (g *Guard) fail(ctx context.Context, r *dns.Msg, chain *forwarder.Chain, index int, rule *route.Rule) reply.Result {
+	if chain.Plans[index].Directive.PassesOnFailure() && chain.Taker(index+1, r.Question[0].Name) >= 0 {
+		return reply.Result{PassOn: true}
+	}
+	g.Reporter.CountQuery(ctx, report.Failed)
+	return reply.Failure(r, dns.RcodeServerFailure, reason(rule))
+}
+
+func reason(rule *route.Rule) string {
 	switch {
-	case leg == nil:
-		return g.router.ServeTail(ctx, w, r)
-	case leg.Fails(r.Question[0]):
-		g.countRouted(ctx, route.Nobody)
-		return leg.ServeDNS(ctx, w, r)
-	case leg.Source.IsFallback():
-		g.countRouted(ctx, leg.Source)
+	case rule.Source == route.GeneralFallback:
+		return "a private name is not sent to the general fallback"
+	case len(rule.Looping) > 0:
+		return "every upstream is in a forwarding loop"
 	}
-	return g.table.Serve(ctx, w, r, leg)
+	return "there is no upstream"
 }
 
-func (g *Guard) countRouted(ctx context.Context, source route.Source) {
-	if source == route.Nobody {
-		g.metrics.CountQuery(metrics.WithServer(ctx), report.Failed)
-	} else if source.IsFallback() {
-		g.metrics.CountQuery(metrics.WithServer(ctx), report.Fallback)
-	}
+func (g *Guard) suspect(sign detect.Sign, index int, q dns.Question, query *coalesce.Query) {
+	suspect := detect.Suspect{Sign: sign, Forward: index, SentTo: query.SentTo(), Question: q, TCP: query.TCP()}
+	g.post(func(now time.Time) { g.detector.Suspect(now, suspect) })
 }
 
-// Explaining returns a writer that puts the Extended DNS Error back on a SERVFAIL of ours.
-// It goes in front of the cache plugin, which strips EDNS from every response.
-func (g *Guard) Explaining(w dns.ResponseWriter, r *dns.Msg) dns.ResponseWriter {
-	chain := g.router.Chain()
-	if !chain.Failing() {
-		return w
-	}
-	if leg := chain.Pick(r.Question[0].Name, r.Question[0].Qtype); leg != nil && leg.Fails(r.Question[0]) {
-		return &explainingWriter{w, r, leg.Reason()}
-	}
-	return w
+func (g *Guard) isReturner(w dns.ResponseWriter) bool {
+	_, found := (*g.returners.Load())[clientOf(w)]
+	return found
 }
 
-type explainingWriter struct {
-	dns.ResponseWriter
-	request *dns.Msg
-	reason  string
-}
-
-func (w *explainingWriter) WriteMsg(m *dns.Msg) error {
-	// The kubernetes plugin's SERVFAIL before its first sync is authoritative, and is not ours to explain.
-	if m.Rcode == dns.RcodeServerFailure && m.RecursionAvailable {
-		reply.Explain(m, w.request, w.reason)
-	}
-	return w.ResponseWriter.WriteMsg(m)
+func clientOf(w dns.ResponseWriter) netip.Addr {
+	addr, _ := netip.ParseAddr((&request.Request{W: w}).IP())
+	return addr
 }

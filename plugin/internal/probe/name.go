@@ -1,13 +1,13 @@
-// Package probe makes and recognises the names of probes, and keeps the tables of those under way.
+// Package probe is what goes over the wire: the names of probes, and the replies to them.
 package probe
 
 import (
-	"crypto/rand"
 	"encoding/hex"
 	"fmt"
 	"hash/crc32"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -22,8 +22,10 @@ const (
 	labelLength = dashAt + 1 + 8
 	maxWireName = 255
 
-	// MaxHops ends the walk of a probe that never finds its sender.
+	// MaxHops ends the walk of a probe that never finds its sender, well before the count's three digits run out.
 	MaxHops = 1000
+	// Window is how long a probe may take to come back. A slower loop is of no use to a client either way.
+	Window = 3 * time.Second
 )
 
 // Nonce identifies a probe.
@@ -42,13 +44,6 @@ type Name struct {
 	Upstream       Tag  // the one under test
 	HasAlternative bool // the sender can do without that upstream
 	Zone           string
-}
-
-// NewName returns a name under zone with a fresh nonce.
-func NewName(zone string, upstream Tag, hasAlternative bool) Name {
-	name := Name{Upstream: upstream, HasAlternative: hasAlternative, Zone: zone}
-	rand.Read(name.Nonce[:])
-	return name
 }
 
 // DeepestZone returns name, or its nearest ancestor that leaves room for a probe's label.

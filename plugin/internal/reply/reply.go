@@ -2,8 +2,8 @@
 package reply
 
 import (
-	"net"
 	"slices"
+	"strings"
 
 	"github.com/miekg/dns"
 )
@@ -15,12 +15,44 @@ func Write(w dns.ResponseWriter, m *dns.Msg) (int, error) {
 	return dns.RcodeSuccess, nil
 }
 
-// Fail answers SERVFAIL, with the reason as an Extended DNS Error.
-func Fail(w dns.ResponseWriter, r *dns.Msg, reason string) (int, error) {
-	m := new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
+// Failure returns a response with the reason as an Extended DNS Error.
+func Failure(r *dns.Msg, rcode int, reason string) Result {
+	m := new(dns.Msg).SetRcode(r, rcode)
 	m.RecursionAvailable = true
 	Explain(m, r, reason)
-	return Write(w, m)
+	return Result{Msg: m}
+}
+
+// Result is how a forward dealt with a query.
+type Result struct {
+	Msg      *dns.Msg // nil after an error, or if PassOn is set
+	Rcode    int      // what goes with Err
+	Err      error
+	PassOn   bool   // the option `next` gives the query to the following forward
+	Upstream string // the last one tried, as host:port
+}
+
+// Answered reports whether asking again could bring nothing better.
+func (r Result) Answered() bool {
+	return r.PassOn || r.Msg != nil && (r.Msg.Rcode == dns.RcodeSuccess || r.Msg.Rcode == dns.RcodeNameError)
+}
+
+// For returns a copy for another query with the same question, with that query's ID and letter case.
+func (r Result) For(query *dns.Msg) Result {
+	if r.Msg == nil {
+		return r
+	}
+	r.Msg = r.Msg.Copy()
+	r.Msg.Id = query.Id
+	if name := query.Question[0].Name; len(r.Msg.Question) > 0 && r.Msg.Question[0].Name != name {
+		r.Msg.Question[0].Name = name
+		for _, record := range slices.Concat(r.Msg.Answer, r.Msg.Ns, r.Msg.Extra) {
+			if header := record.Header(); strings.EqualFold(header.Name, name) {
+				header.Name = name
+			}
+		}
+	}
+	return r
 }
 
 // Explain adds an Extended DNS Error to m, if the request r has EDNS and m has no such error yet.
@@ -37,44 +69,3 @@ func Explain(m, r *dns.Msg, reason string) {
 		opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeNoReachableAuthority, ExtraText: "loopguard: " + reason})
 	}
 }
-
-// Capture is a dns.ResponseWriter that keeps the response. It has no connection, so it may outlive its client.
-type Capture struct {
-	Local, Remote net.Addr
-	Msg           *dns.Msg
-}
-
-// CaptureFor returns a Capture that looks like w's client.
-func CaptureFor(w dns.ResponseWriter) *Capture {
-	return &Capture{Local: w.LocalAddr(), Remote: w.RemoteAddr()}
-}
-
-// WriteMsg keeps m.
-func (c *Capture) WriteMsg(m *dns.Msg) error {
-	c.Msg = m
-	return nil
-}
-
-// Write keeps a packed response.
-func (c *Capture) Write(wire []byte) (int, error) {
-	c.Msg = new(dns.Msg)
-	return len(wire), c.Msg.Unpack(wire)
-}
-
-// LocalAddr implements dns.ResponseWriter.
-func (c *Capture) LocalAddr() net.Addr { return c.Local }
-
-// RemoteAddr implements dns.ResponseWriter.
-func (c *Capture) RemoteAddr() net.Addr { return c.Remote }
-
-// Close implements dns.ResponseWriter.
-func (*Capture) Close() error { return nil }
-
-// TsigStatus implements dns.ResponseWriter.
-func (*Capture) TsigStatus() error { return nil }
-
-// TsigTimersOnly implements dns.ResponseWriter.
-func (*Capture) TsigTimersOnly(bool) {}
-
-// Hijack implements dns.ResponseWriter.
-func (*Capture) Hijack() {}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/internal/logline"
 	"github.com/loopguard/loopguard/plugin/internal/apisync"
 )
 
@@ -53,13 +54,13 @@ func (a *API) Update(log Logger, status apisync.Status, now time.Time) {
 	a.status.Store(&status)
 
 	isNew := func(p apisync.Problem) bool { return !slices.Contains(a.told, p) }
-	line := a.describe(status)
+	line := logline.New(logline.APISync, a.describe(status), "state", string(status.State), "api", a.address).With(problemFields(status.Problems)...)
 	switch {
 	case status.State != a.state:
 		a.state, a.told, a.since = status.State, nil, now
 	case slices.ContainsFunc(status.Problems, isNew):
 	case status.State != apisync.Synced && now.Sub(a.logged) >= RemindEvery:
-		line += lasted(now.Sub(a.since))
+		line = reminder(line, now.Sub(a.since))
 	default:
 		return
 	}
@@ -70,10 +71,19 @@ func (a *API) Update(log Logger, status apisync.Status, now time.Time) {
 		}
 	}
 	if len(status.Problems) == 0 && status.State != apisync.Stale {
-		log.Info(line)
+		log.Info(line.String())
 	} else {
-		log.Warning(line)
+		log.Warning(line.String())
 	}
+}
+
+func problemFields(problems []apisync.Problem) []string {
+	var reasons, resources []string
+	for _, problem := range problems {
+		reasons, resources = append(reasons, string(problem.Reason)), append(resources, problem.Resource)
+	}
+	slices.Sort(reasons)
+	return []string{"reasons", strings.Join(slices.Compact(reasons), ","), "resources", strings.Join(resources, ",")}
 }
 
 func (a *API) describe(status apisync.Status) string {

@@ -4,11 +4,21 @@ package report
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
-// RemindEvery is how often a lasting fault is logged again.
-const RemindEvery = 5 * time.Minute
+const (
+	// RemindEvery is how often a lasting fault is logged again, so that the end of a rotated log still has it.
+	RemindEvery = 5 * time.Minute
+	// A fault whose details keep changing is logged for its first few changes, and then once a minute.
+	changeBurst = 4
+	changeEvery = time.Minute
+)
 
 // Logger is the part of CoreDNS's logger that reports need.
 type Logger interface {
@@ -16,64 +26,53 @@ type Logger interface {
 	Warning(...any)
 }
 
-// Fault is something that is wrong now.
-type Fault[K comparable] struct {
-	Key   K
-	Text  string
-	Ended string // what to say when it is over; empty for nothing
+// fault is something that is wrong now.
+type fault[K comparable] struct {
+	key   K
+	line  logline.Line
+	ended logline.Line // what to say when it is over
 }
 
-type entry struct {
-	text, ended   string
+type entry[K comparable] struct {
+	fault[K]
+	said          string
 	since, logged time.Time
+	changes       *rate.Limiter
 }
 
-// Journal logs each fault when it starts or changes, and reminds of it while it lasts.
-// Its zero value is ready, and it is not safe for concurrent use.
-type Journal[K comparable] struct{ entries map[K]entry }
+// journal logs each fault when it starts or changes, and reminds of it while it lasts.
+type journal[K comparable] map[K]entry[K]
 
-// Adopt takes over what other has logged, so that a reload does not repeat it.
-func (j *Journal[K]) Adopt(other *Journal[K]) {
-	if j.entries == nil {
-		j.entries = map[K]entry{}
-	}
-	maps.Copy(j.entries, other.entries)
-}
-
-// Known returns the keys of the faults that have been logged and have not ended.
-func (j *Journal[K]) Known() []K {
-	return slices.Collect(maps.Keys(j.entries))
-}
-
-// Forget drops a fault without a word, because another one has taken its place.
-func (j *Journal[K]) Forget(key K) { delete(j.entries, key) }
-
-// Sync logs the faults that are new or changed, and any reminders that are due. It returns those that have ended.
-func (j *Journal[K]) Sync(log Logger, faults []Fault[K], now time.Time) (ended []Fault[K]) {
-	current := make(map[K]entry, len(faults))
-	for _, fault := range faults {
-		e, known := j.entries[fault.Key]
+// sync logs the faults that are new or changed, and any reminders that are due. It returns those that have ended.
+func (j journal[K]) sync(log Logger, faults []fault[K], now time.Time) (ended []fault[K]) {
+	before := maps.Clone(j)
+	for _, f := range faults {
+		e, known := j[f.key]
 		if !known {
-			e.since = now
+			e.since, e.changes = now, rate.NewLimiter(rate.Every(changeEvery), changeBurst)
 		}
-		switch {
-		case e.text != fault.Text:
-			log.Warning(fault.Text)
-			e.logged = now
+		switch text := f.line.String(); {
+		case text != e.said && e.changes.AllowN(now, 1):
+			log.Warning(text)
+			e.said, e.logged = text, now
 		case now.Sub(e.logged) >= RemindEvery:
-			log.Warning(fault.Text + lasted(now.Sub(e.since)))
+			log.Warning(reminder(f.line, now.Sub(e.since)).String())
 			e.logged = now
 		}
-		e.text, e.ended = fault.Text, fault.Ended
-		current[fault.Key] = e
+		e.fault = f
+		j[f.key] = e
+		delete(before, f.key)
 	}
-	for key, e := range j.entries {
-		if _, lasts := current[key]; !lasts && e.ended != "" {
-			ended = append(ended, Fault[K]{key, e.text, e.ended})
-		}
+	for key, e := range before {
+		e.ended = e.ended.With("state", logline.Ended)
+		ended = append(ended, e.fault)
+		delete(j, key)
 	}
-	j.entries = current
+	slices.SortFunc(ended, func(a, b fault[K]) int { return strings.Compare(a.ended.Text, b.ended.Text) })
 	return ended
 }
 
-func lasted(d time.Duration) string { return " This has lasted " + d.Round(time.Second).String() + "." }
+func reminder(line logline.Line, lasted time.Duration) logline.Line {
+	line.Text += " This has lasted " + lasted.Round(time.Second).String() + "."
+	return line
+}

@@ -1,9 +1,11 @@
 package report
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 
+	"github.com/coredns/coredns/plugin/metrics"
 	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/internal/dnsname"
@@ -22,19 +24,16 @@ const (
 	Refused  Action = "refused"
 )
 
-// ProbeResult is how a probe ended.
-type ProbeResult string
-
-// The results.
+// How a probe ended.
 const (
-	Looped     ProbeResult = "looped"
-	Answered   ProbeResult = "answered"
-	Unanswered ProbeResult = "unanswered"
+	looped     = "looped"
+	answered   = "answered"
+	unanswered = "unanswered"
 )
 
 var (
 	actions      = []Action{Fallback, Failed, Shared, Refused}
-	probeResults = []ProbeResult{Looped, Answered, Unanswered}
+	probeResults = []string{looped, answered, unanswered}
 )
 
 type queryKey struct {
@@ -42,18 +41,17 @@ type queryKey struct {
 	action Action
 }
 
-// LoopMetrics is the loop metrics of one block. It is safe for concurrent use.
-type LoopMetrics struct {
+// loopMetrics is the loop metrics of one block. It is safe for concurrent use.
+type loopMetrics struct {
 	collector *Collector
 	site      Site
-	plans     atomic.Pointer[[]route.Plan]
+	plans     atomic.Pointer[route.Plans]
 	queries   map[queryKey]*atomic.Uint64 // read-only, so counting a query takes no lock
 }
 
-// AddLoops starts exporting a block, until Close.
-func (c *Collector) AddLoops(site Site) *LoopMetrics {
-	m := &LoopMetrics{collector: c, site: site, queries: map[queryKey]*atomic.Uint64{}}
-	m.Publish(nil)
+func (c *Collector) addLoops(site Site) *loopMetrics {
+	m := &loopMetrics{collector: c, site: site, queries: map[queryKey]*atomic.Uint64{}}
+	m.plans.Store(new(route.Plans))
 	c.add(m)
 	for _, action := range actions {
 		for i, s := range site.series(queriesTotal, string(action)) {
@@ -64,33 +62,35 @@ func (c *Collector) AddLoops(site Site) *LoopMetrics {
 }
 
 // Close removes the block's series, unless another block has them too.
-func (m *LoopMetrics) Close() { m.collector.remove(m) }
+func (m *loopMetrics) Close() { m.collector.remove(m) }
 
-// Publish sets the plans that the gauges describe.
-func (m *LoopMetrics) Publish(plans []route.Plan) { m.plans.Store(&plans) }
-
-// CountQuery counts a query that came in on server.
-func (m *LoopMetrics) CountQuery(server string, action Action) {
-	if counter := m.queries[queryKey{server, action}]; counter != nil {
+// CountQuery counts a query.
+func (m *loopMetrics) CountQuery(ctx context.Context, action Action) {
+	if counter := m.queries[queryKey{metrics.WithServer(ctx), action}]; counter != nil {
 		counter.Add(1)
 	}
 }
 
-// CountProbe counts a probe to the upstream at host:port.
-func (m *LoopMetrics) CountProbe(to string, result ProbeResult) {
-	m.count(probesTotal, to, string(result))
+// CountProbe counts a probe that has ended, unless its upstream is gone.
+func (m *loopMetrics) CountProbe(plans route.Plans, key verdict.Key, proved, replied bool) {
+	result := unanswered
+	if proved {
+		result = looped
+	} else if replied {
+		result = answered
+	}
+	if target, _, found := plans[plans.Index(key.Forward)].Find(key.Upstream); found {
+		m.count(probesTotal, target.Addr.String(), result)
+	}
 }
 
-// CountLoop counts a loop through the upstream at host:port.
-func (m *LoopMetrics) CountLoop(to string) { m.count(loopsDetected, to) }
-
-func (m *LoopMetrics) count(f *family, values ...string) {
+func (m *loopMetrics) count(f *family, values ...string) {
 	for _, s := range m.site.series(f, values...) {
 		m.collector.counter(s).Add(1)
 	}
 }
 
-func (m *LoopMetrics) sample() samples {
+func (m *loopMetrics) sample() samples {
 	all := samples{}
 	raise := func(value float64, f *family, values ...string) {
 		for _, s := range m.site.series(f, values...) {
@@ -110,7 +110,7 @@ func (m *LoopMetrics) sample() samples {
 			raise(oneIf(slices.ContainsFunc(plan.Verdicts, func(v verdict.Key) bool { return v.Covers(key.With(key.Zone, verdict.AllTypes)) })), upstreamLooping, key.Zone, "", to)
 			raise(0, loopsDetected, to)
 			for _, result := range probeResults {
-				raise(0, probesTotal, to, string(result))
+				raise(0, probesTotal, to, result)
 			}
 		}
 		for _, key := range plan.Verdicts {
@@ -123,7 +123,7 @@ func (m *LoopMetrics) sample() samples {
 			raise(oneIf(rule.Source.IsFallback()), fallbackActive, rule.Zone)
 			if rule.Type == verdict.AllTypes {
 				for _, s := range m.site.series(usableUpstreams, rule.Zone) {
-					all[s] += float64(len(rule.To))
+					all[s] += float64(rule.Usable())
 				}
 			}
 		}

@@ -2,107 +2,93 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
-	"github.com/miekg/dns"
-
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/internal/dnsname"
+	"github.com/loopguard/loopguard/internal/logline"
 	"github.com/loopguard/loopguard/plugin/internal/route"
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
 
-// Loops logs the verdicts of one block. It is not safe for concurrent use.
-type Loops struct {
-	Around  advice.Surroundings
-	journal Journal[verdict.Key]
-}
-
-// Adopt takes over what other has logged.
-func (l *Loops) Adopt(other *Loops) { l.journal.Adopt(&other.journal) }
-
-// Sync logs what has changed. It returns the upstreams of the loops that are new, rather than known ones that have grown.
-func (l *Loops) Sync(log Logger, plans []route.Plan, now time.Time) (detected []corefile.Target) {
-	known := l.journal.Known()
-	var faults []Fault[verdict.Key]
+func (b *Block) syncLoops(now time.Time, plans route.Plans) {
+	known := slices.Collect(maps.Keys(b.loops))
+	var faults []fault[verdict.Key]
 	for i := range plans {
-		plan := &plans[i]
-		for _, key := range plan.Verdicts {
-			target, isFallback, _ := plan.Find(key.Upstream)
-			faults = append(faults, l.describe(plan, key, target, isFallback))
+		for _, key := range plans[i].Verdicts {
+			target, isFallback, _ := plans[i].Find(key.Upstream)
+			faults = append(faults, b.loop(&plans[i], key, target, isFallback))
+			// A known loop that has grown is not a new one, and has not ended.
 			if !slices.ContainsFunc(known, key.Covers) {
-				detected = append(detected, target)
+				b.count(loopsDetected, target.Addr.String())
 			}
-			for _, old := range known {
-				if old != key && key.Covers(old) {
-					l.journal.Forget(old)
-				}
-			}
+			maps.DeleteFunc(b.loops, func(old verdict.Key, _ entry[verdict.Key]) bool { return old != key && key.Covers(old) })
 		}
 	}
-	for _, ended := range l.journal.Sync(log, faults, now) {
-		log.Info(ended.Ended + " " + servesAfter(plans, ended.Key))
+	for _, f := range b.loops.sync(b.log, faults, now) {
+		if index := plans.Index(f.key.Forward); index >= 0 {
+			f.ended = withServing(f.ended, &plans[index], f.key.Zone, f.key.Type)
+		} else {
+			f.ended.Text += " Its forward has been removed."
+		}
+		b.log.Info(f.ended.String())
 	}
-	return detected
 }
 
-func (l *Loops) describe(plan *route.Plan, key verdict.Key, target corefile.Target, isFallback bool) Fault[verdict.Key] {
-	role := "upstream"
+func (b *Block) loop(plan *route.Plan, key verdict.Key, target corefile.Target, isFallback bool) fault[verdict.Key] {
+	role, extent := "upstream", fmt.Sprintf("zone %q", key.Zone)
 	if isFallback {
 		role = "fallback"
 	}
-	subject := fmt.Sprintf("%s %s (%s)", role, key.Upstream, target.Position)
-	extent := fmt.Sprintf("zone %q", key.Zone)
 	if key.Type != verdict.AllTypes {
-		extent += " type " + dns.Type(key.Type).String()
+		extent += " type " + typeLabel(key.Type)
 	}
-	sentences := []string{
-		fmt.Sprintf("forwarding loop: %s leads back to this server for %s.", subject, extent),
-		serves(plan, key.Zone, key.Type),
-		advice.CauseOf(target.Addr.Addr(), l.Around).Cure(),
+	subject := fmt.Sprintf("%s %s (%s)", role, key.Upstream, target.Position)
+	say := func(format string) logline.Line {
+		return logline.New(logline.ForwardingLoop, fmt.Sprintf(format, subject, extent), "to", target.Addr.String(), "role", role).
+			With(PositionFields(target.Position)...).With("zone", key.Zone, "type", typeLabel(key.Type))
 	}
-	if target.Path != "" && !isFallback {
-		sentences = append(sentences, advice.OtherPods)
+	cause := advice.CauseOf(target.Addr, target.Path, b.around)
+	line := withServing(say("forwarding loop: %s leads back to this server for %s."), plan, key.Zone, key.Type).With("cause", string(cause))
+	line.Text += " " + cause.Fix(b.around.Place)
+	if target.Path == "/etc/resolv.conf" && !isFallback && b.around.Place == advice.InKubernetes {
+		line.Text += " " + advice.OtherPods
 	}
-	return Fault[verdict.Key]{key, strings.Join(sentences, " "), fmt.Sprintf("loop gone: %s was removed or has stopped leading back to this server for %s.", subject, extent)}
+	return fault[verdict.Key]{key, line, say("loop gone: %s was removed or has stopped leading back to this server for %s.")}
 }
 
-func servesAfter(plans []route.Plan, key verdict.Key) string {
-	index := slices.IndexFunc(plans, func(p route.Plan) bool { return p.ID == key.Forward })
-	if index < 0 {
-		return "Its forward has been removed."
-	}
-	return serves(&plans[index], key.Zone, key.Type)
-}
-
-// serves says, in a sentence, who answers for a zone now.
-func serves(plan *route.Plan, zone string, qtype uint16) string {
+// withServing adds who answers for a zone now.
+func withServing(line logline.Line, plan *route.Plan, zone string, qtype uint16) logline.Line {
 	rule := plan.Rule(zone, qtype)
+	using := corefile.Specs(rule.To)
+	serving, clients, text := logline.ServingNone, "failing", "Answering SERVFAIL."
 	switch {
 	case plan.Shadowed:
-		return "No query is affected, because an earlier forward takes them all."
+		serving, clients, using, text = logline.ServingUnused, "", nil, "No query is affected, because an earlier forward takes them all."
 	case rule.Source == route.Own:
-		return "Using upstream " + List(rule.To) + "."
+		serving, clients, text = logline.ServingUpstream, "answered", "Using upstream "+strings.Join(using, ", ")+"."
 	case rule.Source.IsFallback():
-		return "Using fallback " + List(rule.To) + "."
+		serving, clients, text = logline.ServingFallback, "answered", "Using fallback "+strings.Join(using, ", ")+"."
+	case rule.Usable() > 0:
+		serving, clients, text = logline.ServingLooping, "answered", "It stays in use, since there is nothing else, and it answers most queries."
+	case rule.Source == route.LastResort:
+		serving, text = logline.ServingLooping, "It stays in use, since there is nothing else. Answering SERVFAIL for the names that it sends back."
 	}
-	hint := "add a fallback to loopguard, or set " + corefile.FallbackEnv
-	if slices.ContainsFunc(plan.Fallbacks, func(f corefile.Fallback) bool { return f.Zone == "" || dnsname.Under(zone, f.Zone) }) {
-		hint = "no fallback is usable either"
-	} else if zone != "." {
-		hint = "add fallback_for " + zone + " to loopguard to keep these names resolving"
+	if (serving == logline.ServingNone || serving == logline.ServingLooping) && plan.FallbackFor(zone).To != nil {
+		text += " The fallback loops too."
 	}
-	return "Answering SERVFAIL (" + hint + ")."
+	line.Text += " " + text
+	return line.With("serving", serving, "using", strings.Join(using, ","), "clients", clients)
 }
 
-// List joins the addresses of upstreams.
-func List(targets []corefile.Target) string {
-	specs := make([]string, len(targets))
-	for i, target := range targets {
-		specs[i] = target.Spec()
+// PositionFields returns the fields that say where something was written.
+func PositionFields(at corefile.Position) []string {
+	if at.Line == 0 {
+		return []string{"file", at.File}
 	}
-	return strings.Join(specs, ", ")
+	return []string{"file", at.File, "line", strconv.Itoa(at.Line)}
 }

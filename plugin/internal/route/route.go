@@ -16,6 +16,8 @@ type Forward struct {
 	Zone      string
 	Scopes    []string // see corefile.Block.Scopes
 	Shadowed  bool     // an earlier forward takes all its queries
+	Private   bool     // narrower than its block
+	Directive corefile.Forward
 	Upstreams []corefile.Target
 	Fallbacks []corefile.Fallback
 }
@@ -28,7 +30,8 @@ const (
 	Own Source = iota
 	ZoneFallback
 	GeneralFallback
-	Nobody // the answer is SERVFAIL
+	LastResort // the forward's own upstreams, which all loop: they may still know some names
+	Nobody     // the answer is SERVFAIL
 )
 
 // IsFallback reports whether either kind of fallback serves.
@@ -40,7 +43,16 @@ type Rule struct {
 	Type    uint16
 	Source  Source
 	To      []corefile.Target
-	Looping []corefile.Target // the forward's own upstreams that are left out
+	Looping []corefile.Target // the forward's own upstreams that loop
+	Recent  *Recent           // nil unless Source is LastResort
+}
+
+// Usable returns the number of upstreams that clients get answers from.
+func (r *Rule) Usable() int {
+	if r.Source == LastResort && !r.Recent.MostlyAnswered() {
+		return 0
+	}
+	return len(r.To)
 }
 
 // Plan is the routing of one forward.
@@ -89,9 +101,11 @@ func (p *Plan) decide(zone string, qtype uint16) Rule {
 	if rule.To, rule.Looping = p.sift(p.Upstreams, zone, qtype); len(rule.To) > 0 {
 		return rule
 	}
-	fallback := p.fallbackFor(zone)
+	fallback := p.FallbackFor(zone)
 	rule.To, _ = p.sift(fallback.To, zone, qtype)
 	switch {
+	case len(rule.To) == 0 && len(rule.Looping) > 0:
+		rule.Source, rule.To, rule.Recent = LastResort, rule.Looping, new(Recent)
 	case len(rule.To) == 0:
 		rule.Source = Nobody
 	case fallback.Zone == "":
@@ -114,8 +128,8 @@ func (p *Plan) sift(upstreams []corefile.Target, name string, qtype uint16) (usa
 	return usable, looping
 }
 
-// fallbackFor returns the longest match. There is no second choice, so that private names cannot leak.
-func (f *Forward) fallbackFor(name string) corefile.Fallback {
+// FallbackFor returns the longest match. There is no second choice, so that private names cannot leak.
+func (f *Forward) FallbackFor(name string) corefile.Fallback {
 	var best corefile.Fallback
 	for _, fallback := range f.Fallbacks {
 		if len(fallback.Zone) >= len(best.Zone) && (fallback.Zone == "" || dnsname.Under(name, fallback.Zone)) {
@@ -137,11 +151,11 @@ func (p *Plan) RuleIndex(name string, qtype uint16) int {
 }
 
 // Rule returns the rule for a query that the forward takes.
-func (p *Plan) Rule(name string, qtype uint16) Rule { return p.Rules[p.RuleIndex(name, qtype)] }
+func (p *Plan) Rule(name string, qtype uint16) *Rule { return &p.Rules[p.RuleIndex(name, qtype)] }
 
 // HasAlternative reports whether a query would still be served without this upstream.
 func (p *Plan) HasAlternative(key verdict.Key) bool {
-	usable, _ := p.sift(slices.Concat(p.Upstreams, p.fallbackFor(key.Zone).To), key.Zone, key.Type)
+	usable, _ := p.sift(slices.Concat(p.Upstreams, p.FallbackFor(key.Zone).To), key.Zone, key.Type)
 	return slices.ContainsFunc(usable, func(t corefile.Target) bool { return t.Spec() != key.Upstream })
 }
 
@@ -154,15 +168,20 @@ func (f *Forward) ScopeOf(name string) (string, bool) {
 	return f.Scopes[index], true
 }
 
+// Targets returns every upstream and fallback. One may be there twice.
+func (f *Forward) Targets() []corefile.Target {
+	all := slices.Clone(f.Upstreams)
+	for _, fallback := range f.Fallbacks {
+		all = append(all, fallback.To...)
+	}
+	return all
+}
+
 // Find returns the upstream or fallback with this spec.
 func (f *Forward) Find(spec string) (target corefile.Target, isFallback, found bool) {
-	lists := [][]corefile.Target{f.Upstreams}
-	for _, fallback := range f.Fallbacks {
-		lists = append(lists, fallback.To)
-	}
-	for i, list := range lists {
-		if index := slices.IndexFunc(list, func(t corefile.Target) bool { return t.Spec() == spec }); index >= 0 {
-			return list[index], i > 0, true
+	for i, target := range f.Targets() {
+		if target.Spec() == spec {
+			return target, i >= len(f.Upstreams), true
 		}
 	}
 	return corefile.Target{}, false, false
@@ -180,7 +199,7 @@ func (f *Forward) RoutineProbes() []verdict.Key {
 	}
 	for _, scope := range f.Scopes {
 		add(f.Upstreams, scope)
-		add(f.fallbackFor(scope).To, scope)
+		add(f.FallbackFor(scope).To, scope)
 		for _, fallback := range f.Fallbacks {
 			if fallback.Zone != "" && dnsname.Under(fallback.Zone, scope) {
 				add(fallback.To, fallback.Zone)

@@ -4,17 +4,17 @@ package upstreams
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"slices"
 
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/internal/resolvconf"
 	"github.com/loopguard/loopguard/plugin/internal/route"
 )
 
 const dnsPort = 53
 
-// Lookup resolves a host-name upstream.
+// Lookup has forward resolve an upstream that only it can: a host name, or a pipe.
 type Lookup func(corefile.Forward, corefile.Target) ([]corefile.Target, error)
 
 // Set is the upstreams of one block. It is not safe for concurrent use.
@@ -30,15 +30,17 @@ func Load(block corefile.Block, inherited map[string]File) (*Set, error) {
 	s := &Set{block: block, pinned: map[corefile.Target][]corefile.Target{}, files: map[string]File{}}
 	for _, directive := range block.Forwards {
 		for _, target := range directive.To {
-			if target.Kind != corefile.File {
+			if target.Kind != corefile.File || target.IsPipe() {
 				continue
 			}
-			// A file that never could be read is most likely a typing error. It is not
-			// worth a failed start if a fallback can serve, but a reload loses nothing by failing.
+			// A file that never could be opened is most likely a typing error, and stops stock CoreDNS. It is
+			// not worth a failed start if a fallback can serve, but a reload loses nothing by failing.
 			_, known := inherited[target.Path]
 			err := s.open(target.Path, inherited).Err
-			tolerated := known || errors.Is(err, resolvconf.ErrTooLarge) || inherited == nil && len(directive.Fallbacks) > 0
-			if err != nil && !tolerated {
+			failure, _ := errors.AsType[*fs.PathError](err)
+			opened := failure == nil || failure.Op != "open"
+			tolerated := opened || known || inherited == nil && len(directive.Fallbacks) > 0
+			if !tolerated {
 				return nil, &corefile.Error{Position: target.Position, Message: fmt.Sprintf("forward: %v: correct the path, or create the file", err)}
 			}
 		}
@@ -60,11 +62,11 @@ func (s *Set) open(path string, inherited map[string]File) File {
 	return s.files[path]
 }
 
-// PinHostNames resolves the upstreams that are host names, once and for all.
-func (s *Set) PinHostNames(lookup Lookup) error {
+// Pin resolves the upstreams that are neither an address nor a file to follow, once and for all.
+func (s *Set) Pin(lookup Lookup) error {
 	for _, directive := range s.block.Forwards {
 		for _, target := range directive.To {
-			if target.Kind != corefile.HostName {
+			if _, done := s.pinned[target]; done || target.Kind != corefile.HostName && !target.IsPipe() {
 				continue
 			}
 			var err error
@@ -84,7 +86,8 @@ func (s *Set) Forwards() []route.Forward {
 		_, shadowed := s.block.ShadowedBy(i)
 		forward := route.Forward{
 			ID: fmt.Sprintf("%s#%d", directive.Zone, sameZone[directive.Zone]), Zone: directive.Zone,
-			Scopes: s.block.Scopes(directive), Shadowed: shadowed, Upstreams: s.expand(directive.To),
+			Scopes: s.block.Scopes(directive), Shadowed: shadowed, Private: !s.block.CoversAll(directive),
+			Directive: directive, Upstreams: s.expand(directive.To),
 		}
 		sameZone[directive.Zone]++
 		for _, fallback := range directive.Fallbacks {
@@ -103,17 +106,14 @@ func (s *Set) expand(targets []corefile.Target) []corefile.Target {
 		}
 	}
 	for _, target := range targets {
-		switch target.Kind {
-		case corefile.Address:
+		if target.Kind == corefile.Address {
 			add(target)
-		case corefile.HostName:
-			for _, pinned := range s.pinned[target] {
-				add(pinned)
-			}
-		case corefile.File:
-			for _, server := range s.files[target.Path].Servers {
-				add(target.At(netip.AddrPortFrom(server.Addr, dnsPort), corefile.Position{File: target.Path, Line: server.Line}))
-			}
+		}
+		for _, pinned := range s.pinned[target] {
+			add(pinned)
+		}
+		for _, server := range s.files[target.Path].Servers {
+			add(target.At(netip.AddrPortFrom(server.Addr, dnsPort), corefile.Position{File: target.Path, Line: server.Line}))
 		}
 	}
 	return addresses

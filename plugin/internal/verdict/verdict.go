@@ -22,19 +22,25 @@ const (
 	ControlType = dns.TypeTXT
 )
 
+// Witnesses stand in for the root: a loop counts for every name once two of them have come back. A resolver
+// that validates DNSSEC denies the root probe's made-up top-level name from its cache (RFC 8198), but not these.
+var Witnesses = []string{"com.", "net.", "org."}
+
 // MaxNarrow caps the verdicts for single suffixes and types. Whole-zone verdicts always fit.
 const MaxNarrow = 64
 
 const (
+	// One probe in a loop can miss, as when the upstream sends only some queries back.
 	cleanToAcquit = 3
 	// An overloaded middle box inside a loop sends errors too, so errors acquit only after a long run.
 	errorsToAcquit    = 10
 	errorTimeToAcquit = 2 * time.Minute
 
+	// A loop that returns soon after it was lifted is held down, twice as long each time, so that the route does not flap.
 	firstHold     = 5 * time.Second
 	longestHold   = 5 * time.Minute
-	offenceMemory = 10 * time.Minute
-	maxOffenders  = 4 * MaxNarrow
+	offenceMemory = 2 * longestHold
+	maxOffenders  = 4 * MaxNarrow // bounds that memory
 )
 
 // Key says what loops, or what a probe tests.
@@ -61,9 +67,6 @@ func (k Key) With(zone string, qtype uint16) Key {
 	return k
 }
 
-// Test returns the probe that checks this verdict.
-func (k Key) Test() Key { return k.With(k.Zone, cmp.Or(k.Type, RoutineType)) }
-
 // Proof is a probe that came back.
 type Proof struct {
 	Key
@@ -82,6 +85,7 @@ const (
 )
 
 type record struct {
+	test                 Key // the probe that checks the verdict
 	tcp, narrow          bool
 	provedAt, holdUntil  time.Time
 	cleanRun, repliedRun int
@@ -131,12 +135,19 @@ func (l *Ledger) has(key Key) bool {
 	return ok
 }
 
+// Test returns the probe that checks a verdict. It is one that has come back.
+func (l *Ledger) Test(key Key) Key { return l.records[key].test }
+
 // TestedBy returns the verdict that this probe checks, if there is one.
 func (l *Ledger) TestedBy(probe Key) (Key, bool) {
-	if all := probe.With(probe.Zone, AllTypes); probe.Type == RoutineType && l.has(all) {
-		return all, true
+	for _, zone := range []string{probe.Zone, "."} {
+		for _, qtype := range []uint16{probe.Type, AllTypes} {
+			if key := probe.With(zone, qtype); l.records[key].test == probe {
+				return key, true
+			}
+		}
 	}
-	return probe, l.has(probe)
+	return Key{}, false
 }
 
 // OverTCP reports whether the verdict was proved over TCP, and so must be checked over TCP.
@@ -167,16 +178,21 @@ func (l *Ledger) Convict(proof Proof, now time.Time) bool {
 	if l.Covers(key) {
 		return false
 	}
+	test, whole := key, proof.WholeZone
+	if !whole && slices.Contains(Witnesses, key.Zone) &&
+		slices.ContainsFunc(Witnesses, func(other string) bool { return l.Covers(key.With(other, key.Type)) }) {
+		key.Zone, whole = ".", true
+	}
 	if key.Type == RoutineType && l.Covers(key.With(key.Zone, ControlType)) ||
 		key.Type == ControlType && l.Covers(key.With(key.Zone, RoutineType)) {
-		key.Type = AllTypes
+		key.Type, test.Type = AllTypes, RoutineType
 	}
-	narrow := !proof.WholeZone || proof.Type != RoutineType && proof.Type != ControlType
+	narrow := !whole || proof.Type != RoutineType && proof.Type != ControlType
 	maps.DeleteFunc(l.records, func(old Key, _ record) bool { return key.Covers(old) })
 	if narrow && l.Full() {
 		return false
 	}
-	l.records[key] = record{tcp: proof.TCP, narrow: narrow, provedAt: now, holdUntil: now.Add(l.hold(key, now))}
+	l.records[key] = record{test: test, tcp: proof.TCP, narrow: narrow, provedAt: now, holdUntil: now.Add(l.hold(key, now))}
 	return true
 }
 

@@ -1,0 +1,103 @@
+package coalesce
+
+import (
+	"slices"
+	"time"
+
+	"github.com/loopguard/loopguard/plugin/internal/reply"
+)
+
+const (
+	// promptAttempts go upstream at once, so that a burst of copies does not depend on a single packet.
+	promptAttempts = 2
+	// spacing separates later attempts. A loop's copy returns sooner than this, so it waits and the loop ends.
+	spacing = 100 * time.Millisecond
+	// freeSends covers two queries with forward's retry of each, and their clients' own retries. Every
+	// send past these makes one later copy wait, which ends a loop that is slower than spacing too.
+	freeSends = 6
+)
+
+// call is the queries in flight that can share a response, and their attempts. Group.mu guards it.
+type call struct {
+	key              callKey
+	waiters, joined  int // now, and in all
+	started, ended   int // attempts
+	sends, skipsOwed int
+	lastSend         time.Time
+	remembered       bool // its question has lately failed with copies, as in a loop
+
+	closed   bool          // an upstream has responded, so later queries start a new call
+	result   reply.Result  // the first answer, or else the latest failure
+	patience time.Duration // how long forward took to fail
+	progress chan struct{} // closed and replaced when an attempt ends
+}
+
+// attempt is one run of forward, which may try several times.
+type attempt struct {
+	index          int
+	began, lastTry time.Time
+	tried          []string
+	ended          bool
+	cutAfter       time.Duration // if it was stopped early: how long it would have gone on
+	result         reply.Result
+}
+
+// wantsAttempt decides whether a query that joins now goes upstream itself.
+func (c *call) wantsAttempt(now time.Time) bool {
+	switch {
+	case c.started < promptAttempts:
+		return true
+	case now.Sub(c.lastSend) < spacing:
+		return false
+	case c.skipsOwed > 0:
+		c.skipsOwed--
+		return false
+	}
+	return true
+}
+
+func (c *call) start(now time.Time) *attempt {
+	c.countSend(now)
+	c.started++
+	return &attempt{index: c.started - 1, began: now, lastTry: now}
+}
+
+func (c *call) countSend(now time.Time) {
+	if c.sends, c.lastSend = c.sends+1, now; c.sends >= freeSends {
+		c.skipsOwed++
+	}
+}
+
+// mayTry decides on each of forward's tries. In a loop, every retry comes back too.
+func (c *call) mayTry(now time.Time, a *attempt, upstream string) bool {
+	waited, fresh := now.Sub(a.lastTry), !slices.Contains(a.tried, upstream)
+	if c.waiters == 0 && a.tried != nil {
+		return false
+	}
+	// A try that failed at once is not circling anywhere.
+	if a.tried != nil && waited >= spacing {
+		first, oldest := a.index == 0 && !c.remembered, a.index <= c.ended
+		if allowed := c.sends < freeSends || first || oldest && fresh; !allowed {
+			a.cutAfter = max(a.cutAfter, now.Sub(a.began)+waited)
+			return false
+		}
+		c.countSend(now)
+	}
+	if a.lastTry = now; fresh {
+		a.tried = append(a.tried, upstream)
+	}
+	return true
+}
+
+func (c *call) finish(now time.Time, a *attempt, result reply.Result) {
+	a.ended, a.result = true, result
+	c.ended++
+	if !c.result.Answered() {
+		c.patience = max(a.cutAfter, now.Sub(a.began))
+		if a.cutAfter == 0 || c.ended == 1 || result.Err == nil { // forward's own error says more than ours
+			c.result = result
+		}
+	}
+	close(c.progress)
+	c.progress = make(chan struct{})
+}

@@ -1,0 +1,162 @@
+// Package coalesce lets copies of a query in flight share an answer.
+//
+// In a loop, a query comes back as a copy of itself. So does a popular name behind a slow upstream,
+// and nothing in the packet tells the two apart. So both are treated alike: some copies go upstream, and
+// the rest wait, though no longer than forward would have made them. That ends a loop without any proof.
+package coalesce
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/plugin/internal/reply"
+)
+
+const (
+	// maxCallsPerQuestion ends a loop that changes the EDNS options on every round, where max_concurrent
+	// is not set. Stock CoreDNS needs about a pod's whole memory to hold this many queries.
+	maxCallsPerQuestion = 2000
+	// rememberFor outlasts the retries of a loop among replicas, which would else start each other's calls afresh.
+	rememberFor   = 30 * time.Second
+	maxRemembered = 8192 // about 300 KiB
+	// returnGrace lets an upstream answer from its own table before a copy is taken for one that it sent back.
+	returnGrace = 10 * time.Millisecond
+)
+
+// ErrReturned is the result of a copy that came back through a known loop.
+var ErrReturned = errors.New("the query has come back through a forwarding loop")
+
+var errTooManyCalls = errors.New("too many queries for one name differ in their EDNS options: set max_concurrent to allow more")
+
+// Route is a way upstream. Its dynamic type must be comparable, since only queries on one Route share a call.
+type Route interface {
+	// Prepare copies a query, and returns the function that forwards it. That calls maySend before each try.
+	Prepare(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, maySend func(upstream string) bool) func() reply.Result
+}
+
+type questionKey struct {
+	name  string
+	qtype uint16
+}
+
+// question is all the queries in flight for a name and type, whether or not they can share a response.
+type question struct {
+	key            questionKey
+	queries, calls int
+	sentTo         []string // only ever appended to
+}
+
+type callKey struct {
+	questionKey
+	variant
+	route Route
+}
+
+// Group is the queries of one forward. It holds nothing for a query that has ended, but what
+// maxRemembered bounds. It is safe for concurrent use, and holds no lock over I/O.
+type Group struct {
+	limit int
+	share bool
+	seed  maphash.Seed
+
+	mu        sync.Mutex
+	queries   int
+	questions map[questionKey]*question
+	calls     map[callKey]*call
+	failed    map[uint64]time.Time // by the hash of a callKey
+}
+
+// NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
+func NewGroup(limit int, share bool) *Group {
+	return &Group{
+		limit: limit, share: share, seed: maphash.MakeSeed(),
+		questions: map[questionKey]*question{}, calls: map[callKey]*call{}, failed: map[uint64]time.Time{},
+	}
+}
+
+// Limit returns max_concurrent, or 0.
+func (g *Group) Limit() int { return g.limit }
+
+// Admit counts a query against the limit, whether it will wait or not. It returns nil past the limit.
+func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Query {
+	key := questionKey{strings.ToLower(r.Question[0].Name), r.Question[0].Qtype}
+	q := &Query{group: g, ctx: ctx, w: w, r: r, variant: variantOf(w, r, g.share)}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.limit > 0 && g.queries >= g.limit {
+		return nil
+	}
+	if q.question, q.IsCopy = g.questions[key]; !q.IsCopy {
+		q.question = &question{key: key}
+		g.questions[key] = q.question
+	}
+	g.queries++
+	q.question.queries++
+	return q
+}
+
+// callFor needs mu. It returns nil if the question has too many calls.
+func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
+	key := callKey{q.question.key, q.variant, route}
+	if c := g.calls[key]; c != nil {
+		return c
+	}
+	if g.share && g.limit == 0 && q.question.calls >= maxCallsPerQuestion {
+		return nil
+	}
+	c := &call{key: key, progress: make(chan struct{})}
+	if len(g.failed) > 0 && now.Sub(g.failed[maphash.Comparable(g.seed, key)]) < rememberFor {
+		c.remembered, c.sends = true, freeSends
+	}
+	g.calls[key] = c
+	q.question.calls++
+	return c
+}
+
+// close needs mu.
+func (g *Group) close(c *call, of *question, now time.Time) {
+	if c.closed {
+		return
+	}
+	c.closed = true
+	of.calls--
+	delete(g.calls, c.key)
+	switch answered := c.result.Answered(); {
+	case answered && c.remembered:
+		delete(g.failed, maphash.Comparable(g.seed, c.key))
+	case !answered && c.joined > 1:
+		if len(g.failed) >= maxRemembered {
+			clear(g.failed)
+		}
+		g.failed[maphash.Comparable(g.seed, c.key)] = now
+	}
+}
+
+// run makes one attempt on another goroutine, so that its query is free to take an earlier answer or a new route.
+func (g *Group) run(q *Query, c *call, a *attempt) {
+	of := q.question
+	send := c.key.route.Prepare(q.ctx, q.w, q.r, func(upstream string) bool {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		allowed := c.mayTry(time.Now(), a, upstream)
+		if allowed && !slices.Contains(of.sentTo, upstream) {
+			of.sentTo = append(of.sentTo, upstream)
+		}
+		return allowed
+	})
+	go func() {
+		result, now := send(), time.Now()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if c.finish(now, a, result); result.Msg != nil || result.PassOn {
+			g.close(c, of, now)
+		}
+	}()
+}

@@ -1,0 +1,162 @@
+package coalesce
+
+import (
+	"context"
+	"time"
+
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/plugin/internal/reply"
+)
+
+// variant is everything in a query, besides its name and type, that can change the response.
+type variant struct {
+	header dns.MsgHdr // without the ID
+	class  uint16
+	tcp    bool
+	edns   string   // the packed OPT record: size, DO and every option
+	only   *dns.Msg // set if the query can share with no other
+}
+
+func variantOf(w dns.ResponseWriter, r *dns.Msg, share bool) variant {
+	v := variant{header: r.MsgHdr, class: r.Question[0].Qclass, tcp: (&request.Request{W: w}).Proto() == "tcp"}
+	v.header.Id = 0
+	records := len(r.Question) + len(r.Answer) + len(r.Ns) + len(r.Extra)
+	if opt := r.IsEdns0(); opt != nil {
+		own := *opt // packing writes to the header
+		wire := make([]byte, dns.Len(&own))
+		if _, err := dns.PackRR(&own, wire, 0, nil, false); err == nil {
+			v.edns, records = string(wire), records-1
+		}
+	}
+	if !share || records > 1 || r.Opcode != dns.OpcodeQuery {
+		v.only = r
+	}
+	return v
+}
+
+// Query is one client's query, from Admit to Close. Only its request's goroutine may use it.
+type Query struct {
+	IsCopy bool // its question was already in flight
+	Shared bool // its result is that of another's attempt
+
+	group    *Group
+	ctx      context.Context
+	w        dns.ResponseWriter
+	r        *dns.Msg
+	variant  variant
+	question *question
+
+	call        *call
+	own         *attempt // nil if it only waits
+	since       time.Time
+	endedBefore int
+	returned    bool
+}
+
+// Join puts the query on a route, in place of any earlier one. If returned is
+// set, the query is never sent, and ends with ErrReturned unless an answer is just arriving.
+func (q *Query) Join(route Route, returned bool) {
+	g, now := q.group, time.Now()
+	g.mu.Lock()
+	q.leave(now)
+	if c := g.callFor(q, route, now); c != nil {
+		c.waiters++
+		c.joined++
+		q.call, q.since, q.endedBefore, q.returned = c, now, c.ended, returned
+		if !returned && c.wantsAttempt(now) {
+			q.own = c.start(now)
+		}
+	}
+	g.mu.Unlock()
+	if q.own != nil {
+		g.run(q, q.call, q.own)
+	}
+}
+
+func (q *Query) leave(now time.Time) {
+	if q.call != nil {
+		if q.call.waiters--; q.call.waiters == 0 {
+			q.group.close(q.call, q.question, now)
+		}
+	}
+	q.call, q.own = nil, nil
+}
+
+// Wait returns the query's result, which is the caller's to change. It returns early, with done false, if either channel is ready.
+func (q *Query) Wait(rerouted <-chan struct{}, alarm <-chan time.Time) (result reply.Result, done bool) {
+	if q.call == nil {
+		return reply.Result{Rcode: dns.RcodeRefused, Err: errTooManyCalls}, true
+	}
+	for {
+		q.group.mu.Lock()
+		source, deadline := q.outcome()
+		if source != nil {
+			result, q.Shared = *source, source.Msg != nil && (q.own == nil || source.Msg != q.own.result.Msg)
+		}
+		progress, alone := q.call.progress, q.call.joined == 1
+		q.group.mu.Unlock()
+
+		var expiry <-chan time.Time
+		if source != nil {
+			left := time.Until(deadline)
+			if left <= 0 && alone {
+				return result, true
+			} else if left <= 0 {
+				return result.For(q.r), true
+			}
+			expiry, q.Shared = time.After(left), false
+		}
+		select {
+		case <-progress:
+		case <-expiry:
+		case <-q.ctx.Done():
+			return reply.Result{Rcode: dns.RcodeServerFailure, Err: q.ctx.Err()}, true
+		case <-rerouted:
+			return reply.Result{}, false
+		case <-alarm:
+			return reply.Result{}, false
+		}
+	}
+}
+
+// outcome needs mu. It returns the result that the query gets at the deadline, unless a better one comes; or nil for none yet.
+func (q *Query) outcome() (_ *reply.Result, deadline time.Time) {
+	c, own := q.call, q.own
+	switch running := c.started > c.ended; {
+	case c.result.Answered():
+		return &c.result, deadline
+	case q.returned:
+		return &reply.Result{Rcode: dns.RcodeRefused, Err: ErrReturned}, q.since.Add(returnGrace)
+	case own != nil && own.ended && own.cutAfter == 0: // just as in stock CoreDNS
+		return &own.result, deadline
+	case own != nil && !own.ended, running && c.ended == q.endedBefore:
+		return nil, deadline
+	case c.closed && !running:
+		return &c.result, deadline
+	}
+	return &c.result, q.since.Add(c.patience)
+}
+
+// TCP reports whether the query came over TCP.
+func (q *Query) TCP() bool { return q.variant.tcp }
+
+// SentTo returns the upstreams, as host:port, that have been sent the query's question. The caller must not change it.
+func (q *Query) SentTo() []string {
+	q.group.mu.Lock()
+	defer q.group.mu.Unlock()
+	return q.question.sentTo
+}
+
+// Close ends the query.
+func (q *Query) Close() {
+	g := q.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	q.leave(time.Now())
+	g.queries--
+	if q.question.queries--; q.question.queries == 0 {
+		delete(g.questions, q.question.key)
+	}
+}

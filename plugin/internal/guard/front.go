@@ -1,0 +1,44 @@
+package guard
+
+import (
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/plugin/internal/probe"
+	"github.com/loopguard/loopguard/plugin/internal/reply"
+	"github.com/loopguard/loopguard/plugin/internal/route"
+)
+
+// Front does what must happen before the block's cache, and returns the writer for the plugins to use.
+// The cache would answer a probe that comes back a second time, and it strips EDNS from every response.
+func (g *Guard) Front(w dns.ResponseWriter, r *dns.Msg) dns.ResponseWriter {
+	q := r.Question[0]
+	if name, isProbe := probe.Parse(q.Name); isProbe {
+		g.post(func(now time.Time) { g.detector.Seen(now, name, q.Qtype) })
+		return w
+	}
+	if chain := g.Router.Chain(); chain.LoopsFail {
+		if index := chain.Taker(0, q.Name); index >= 0 {
+			if rule, _ := chain.Route(index, q.Name, q.Qtype); rule.Source == route.Nobody || rule.Source == route.LastResort {
+				return &explainingWriter{w, r, reason(rule)}
+			}
+		}
+	}
+	return w
+}
+
+// explainingWriter puts the Extended DNS Error back on a SERVFAIL of ours.
+type explainingWriter struct {
+	dns.ResponseWriter
+	request *dns.Msg
+	reason  string
+}
+
+func (w *explainingWriter) WriteMsg(m *dns.Msg) error {
+	// The kubernetes plugin's SERVFAIL before its first sync is authoritative, and is not ours to explain.
+	if m.Rcode == dns.RcodeServerFailure && m.RecursionAvailable {
+		reply.Explain(m, w.request, w.reason)
+	}
+	return w.ResponseWriter.WriteMsg(m)
+}

@@ -1,0 +1,30 @@
+package guard
+
+import (
+	"time"
+
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/plugin/internal/detect"
+	"github.com/loopguard/loopguard/plugin/internal/probe"
+	"github.com/loopguard/loopguard/plugin/internal/verdict"
+)
+
+// takeProbe deals with a query that has a probe's name. If it is not taken, it is an ordinary one.
+func (g *Guard) takeProbe(name probe.Name, w dns.ResponseWriter, r *dns.Msg) (answer probe.Reply, taken bool) {
+	arrival := detect.Arrival{Name: name, Type: r.Question[0].Qtype, TCP: (&request.Request{W: w}).Proto() == "tcp", From: clientOf(w)}
+	var handling detect.Handling
+	var relayed detect.Probe
+	g.call(func(now time.Time) { handling, relayed = g.detector.Arrived(now, arrival) })
+	if handling == detect.Relay {
+		select {
+		case g.relaying <- struct{}{}:
+			defer func() { <-g.relaying }()
+			return g.send(relayed), true
+		default:
+			return answer, false
+		}
+	}
+	return probe.Reply{Kind: verdict.Clean, Marked: handling == detect.Mark}, handling != detect.Forward
+}

@@ -1,0 +1,150 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"runtime/debug"
+
+	"github.com/coredns/coredns/plugin/metadata"
+	"github.com/coredns/coredns/plugin/metrics/vars"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/miekg/dns"
+	"github.com/opentracing/opentracing-go"
+	"github.com/opentracing/opentracing-go/ext"
+
+	"github.com/loopguard/loopguard/internal/logline"
+	"github.com/loopguard/loopguard/plugin/internal/reply"
+)
+
+// exchange is one query's way through a forward. It has no part of the client's request, which it may outlive.
+type exchange struct {
+	capture
+	span     span
+	cancel   context.CancelFunc
+	maySend  func(upstream string) bool
+	upstream string
+}
+
+// Prepare copies a query, and returns the function that forwards it. That may run on any goroutine.
+// It calls maySend before each try, with the upstream's host:port, and gives up when that returns false.
+func (f *Forward) Prepare(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, maySend func(upstream string) bool) func() reply.Result {
+	e := &exchange{capture: capture{local: w.LocalAddr(), remote: w.RemoteAddr()}, maySend: maySend}
+	r = r.Copy() // forward changes its ID for a while
+	if labels := metadata.ValueFuncs(ctx); labels != nil {
+		ctx = metadata.ContextWithMetadata(ctx) // forward writes to that map, and dnstap reads it
+		maps.Copy(metadata.ValueFuncs(ctx), labels)
+	}
+	return func() (result reply.Result) {
+		defer Recover(func() { result = reply.Result{Rcode: dns.RcodeServerFailure, Err: errors.New("forward panicked")} })
+		e.span = span{untraced, e}
+		if parent := opentracing.SpanFromContext(ctx); parent != nil {
+			e.span.Span = parent.Tracer().StartSpan("forward", opentracing.ChildOf(parent.Context()))
+			defer e.span.Finish()
+		}
+		ctx, e.cancel = context.WithCancel(opentracing.ContextWithSpan(context.WithoutCancel(ctx), &e.span))
+		defer e.cancel()
+
+		rcode, err := f.plugin.ServeDNS(ctx, e, r)
+		switch {
+		case errors.Is(err, errPassedOn):
+			return reply.Result{PassOn: true, Upstream: e.upstream}
+		case err != nil && ctx.Err() != nil:
+			err = fmt.Errorf("no answer from %s in time", e.upstream)
+		}
+		return reply.Result{Msg: e.msg, Rcode: rcode, Err: err, Upstream: e.upstream}
+	}
+}
+
+// Ask forwards a query of our own, and returns the response or nil.
+func (f *Forward) Ask(ctx context.Context, r *dns.Msg, tcp bool) *dns.Msg {
+	// forward picks UDP or TCP by the kind of its client's address: TestAskPicksTheTransport.
+	var client net.Addr = &net.UDPAddr{IP: net.IPv6loopback}
+	if tcp {
+		client = &net.TCPAddr{IP: net.IPv6loopback}
+	}
+	w := &capture{local: client, remote: client}
+	defer Recover(func() {})
+	_, _ = f.plugin.ServeDNS(ctx, w, r)
+	return w.msg
+}
+
+// Deliver gives a result to the client, as forward would have. Only the request's own goroutine may call it.
+func Deliver(ctx context.Context, w dns.ResponseWriter, result reply.Result) (int, error) {
+	if result.Upstream != "" && metadata.ValueFuncs(ctx) != nil {
+		upstream := result.Upstream
+		metadata.SetValueFunc(ctx, "forward/upstream", func() string { return upstream })
+	}
+	if result.Msg == nil {
+		return result.Rcode, result.Err
+	}
+	return reply.Write(w, result.Msg)
+}
+
+// Recover, when deferred, does for a goroutine of ours what CoreDNS does for a request's:
+// it logs a panic and counts it in coredns_panics_total. Then it calls recovered.
+func Recover(recovered func()) {
+	if cause := recover(); cause != nil {
+		clog.NewWithPlugin(pluginName).Error(logline.New(logline.Panic,
+			fmt.Sprintf("Recovered from panic: %v. This is a bug: please report it with this line.", cause), "stack", string(debug.Stack())).String())
+		vars.Panic.Inc()
+		recovered()
+	}
+}
+
+var untraced = opentracing.NoopTracer{}.StartSpan("")
+
+// span hears of each try. forward names the upstream to the query's tracer just before it sends, and
+// sends nothing once its context has ended: TestEachTryIsAnnounced. Its metadata cannot be read while it runs.
+type span struct {
+	opentracing.Span
+	exchange *exchange
+}
+
+func (s *span) Tracer() opentracing.Tracer { return tracer{s.Span.Tracer(), s.exchange} }
+
+func (s *span) SetTag(key string, value any) opentracing.Span {
+	if upstream, ok := value.(string); ok && key == string(ext.PeerAddress) {
+		if s.exchange.maySend(upstream) {
+			s.exchange.upstream = upstream
+		} else {
+			s.exchange.cancel()
+		}
+	}
+	s.Span.SetTag(key, value)
+	return s
+}
+
+type tracer struct {
+	opentracing.Tracer
+	exchange *exchange
+}
+
+func (t tracer) StartSpan(name string, options ...opentracing.StartSpanOption) opentracing.Span {
+	return &span{t.Tracer.StartSpan(name, options...), t.exchange}
+}
+
+// capture is a dns.ResponseWriter that keeps the response. It has no connection.
+type capture struct {
+	local, remote net.Addr
+	msg           *dns.Msg
+}
+
+func (c *capture) WriteMsg(m *dns.Msg) error {
+	c.msg = m
+	return nil
+}
+
+func (c *capture) Write(wire []byte) (int, error) {
+	c.msg = new(dns.Msg)
+	return len(wire), c.msg.Unpack(wire)
+}
+
+func (c *capture) LocalAddr() net.Addr  { return c.local }
+func (c *capture) RemoteAddr() net.Addr { return c.remote }
+func (*capture) Close() error           { return nil }
+func (*capture) TsigStatus() error      { return nil }
+func (*capture) TsigTimersOnly(bool)    {}
+func (*capture) Hijack()                {}

@@ -1,0 +1,70 @@
+package report
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/plugin/internal/route"
+	"github.com/loopguard/loopguard/plugin/internal/upstreams"
+	"github.com/loopguard/loopguard/plugin/internal/verdict"
+)
+
+// State is how a block's forwarding stands.
+type State struct {
+	Plans        route.Plans // that are in effect
+	Files        map[string]upstreams.File
+	ProberErrors map[corefile.Target]error
+	ApplyError   error // why newer plans are not in effect
+	Full         bool  // see verdict.Ledger.Full
+}
+
+// Block logs and exports the forwarding of one block. Only its counting is safe for concurrent use.
+type Block struct {
+	*loopMetrics
+	log    Logger
+	around advice.Surroundings
+
+	loops  journal[verdict.Key]
+	faults journal[string]
+	files  map[string]upstreams.File // as last logged
+}
+
+// AddBlock starts exporting a block, until Close.
+func (c *Collector) AddBlock(site Site, around advice.Surroundings, log Logger) *Block {
+	return &Block{
+		loopMetrics: c.addLoops(site), log: log, around: around,
+		loops: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]upstreams.File{},
+	}
+}
+
+// Adopt takes over what old has logged, so that a reload does not repeat it.
+func (b *Block) Adopt(old *Block) {
+	maps.Copy(b.loops, old.loops)
+	maps.Copy(b.faults, old.faults)
+	maps.Copy(b.files, old.files)
+}
+
+// Sync brings the metrics and the log in line with state.
+func (b *Block) Sync(now time.Time, state State) {
+	b.plans.Store(&state.Plans)
+	for _, path := range slices.Sorted(maps.Keys(state.Files)) {
+		before, known := b.files[path]
+		logFileRead(b.log, path, before, state.Files[path], !known)
+	}
+	b.files = maps.Clone(state.Files)
+	b.syncLoops(now, state.Plans)
+
+	faults := slices.Concat(unreadableFiles(state.Files), b.noUpstream(state.Plans), cannotProbe(state.ProberErrors))
+	if state.Full {
+		faults = append(faults, loopLimit())
+	}
+	if state.ApplyError != nil {
+		faults = append(faults, notApplied(state.ApplyError))
+	}
+	for _, f := range b.faults.sync(b.log, faults, now) {
+		b.log.Info(f.ended.String())
+	}
+}
