@@ -29,7 +29,7 @@ type call struct {
 	closed   bool          // an upstream has responded, so later queries start a new call
 	result   reply.Result  // the first answer, or else the latest failure
 	patience time.Duration // how long forward took to fail
-	progress chan struct{} // closed and replaced when an attempt ends
+	progress chan struct{} // closed when an attempt ends; nil while nobody waits for that
 }
 
 // attempt is one run of forward, which may try several times.
@@ -98,6 +98,8 @@ func (c *call) finish(now time.Time, a *attempt, result reply.Result) {
 			c.result = result
 		}
 	}
-	close(c.progress)
-	c.progress = make(chan struct{})
+	if c.progress != nil {
+		close(c.progress)
+		c.progress = nil
+	}
 }

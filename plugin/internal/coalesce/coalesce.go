@@ -54,9 +54,14 @@ type question struct {
 }
 
 type callKey struct {
-	questionKey
+	*question
 	variant
 	route Route
+}
+
+// hash identifies a call's kind after its question has gone.
+func (g *Group) hash(key callKey) uint64 {
+	return maphash.Comparable(g.seed, key.key) ^ maphash.Comparable(g.seed, callKey{nil, key.variant, key.route})
 }
 
 // Group is the queries of one forward. It holds nothing for a query that has ended, but what
@@ -71,6 +76,8 @@ type Group struct {
 	questions map[questionKey]*question
 	calls     map[callKey]*call
 	failed    map[uint64]time.Time // by the hash of a callKey
+
+	timers sync.Pool
 }
 
 // NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
@@ -104,15 +111,15 @@ func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Qu
 
 // callFor needs mu. It returns nil if the question has too many calls.
 func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
-	key := callKey{q.question.key, q.variant, route}
+	key := callKey{q.question, q.variant, route}
 	if c := g.calls[key]; c != nil {
 		return c
 	}
 	if g.share && g.limit == 0 && q.question.calls >= maxCallsPerQuestion {
 		return nil
 	}
-	c := &call{key: key, progress: make(chan struct{})}
-	if len(g.failed) > 0 && now.Sub(g.failed[maphash.Comparable(g.seed, key)]) < rememberFor {
+	c := &call{key: key}
+	if len(g.failed) > 0 && now.Sub(g.failed[g.hash(key)]) < rememberFor {
 		c.remembered, c.sends = true, freeSends
 	}
 	g.calls[key] = c
@@ -121,33 +128,32 @@ func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
 }
 
 // close needs mu.
-func (g *Group) close(c *call, of *question, now time.Time) {
+func (g *Group) close(c *call, now time.Time) {
 	if c.closed {
 		return
 	}
 	c.closed = true
-	of.calls--
+	c.key.calls--
 	delete(g.calls, c.key)
 	switch answered := c.result.Answered(); {
 	case answered && c.remembered:
-		delete(g.failed, maphash.Comparable(g.seed, c.key))
+		delete(g.failed, g.hash(c.key))
 	case !answered && c.joined > 1:
 		if len(g.failed) >= maxRemembered {
 			clear(g.failed)
 		}
-		g.failed[maphash.Comparable(g.seed, c.key)] = now
+		g.failed[g.hash(c.key)] = now
 	}
 }
 
 // run makes one attempt on another goroutine, so that its query is free to take an earlier answer or a new route.
 func (g *Group) run(q *Query, c *call, a *attempt) {
-	of := q.question
 	send := c.key.route.Prepare(q.ctx, q.w, q.r, func(upstream string) bool {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		allowed := c.mayTry(time.Now(), a, upstream)
-		if allowed && !slices.Contains(of.sentTo, upstream) {
-			of.sentTo = append(of.sentTo, upstream)
+		if allowed && !slices.Contains(c.key.sentTo, upstream) {
+			c.key.sentTo = append(c.key.sentTo, upstream)
 		}
 		return allowed
 	})
@@ -156,7 +162,7 @@ func (g *Group) run(q *Query, c *call, a *attempt) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if c.finish(now, a, result); result.Msg != nil || result.PassOn {
-			g.close(c, of, now)
+			g.close(c, now)
 		}
 	}()
 }

@@ -78,45 +78,53 @@ func (q *Query) Join(route Route, returned bool) {
 func (q *Query) leave(now time.Time) {
 	if q.call != nil {
 		if q.call.waiters--; q.call.waiters == 0 {
-			q.group.close(q.call, q.question, now)
+			q.group.close(q.call, now)
 		}
 	}
 	q.call, q.own = nil, nil
 }
 
-// Wait returns the query's result, which is the caller's to change. It returns early, with done false, if either channel is ready.
-func (q *Query) Wait(rerouted <-chan struct{}, alarm <-chan time.Time) (result reply.Result, done bool) {
-	if q.call == nil {
+// Wait returns the query's result, which is the caller's to change.
+// It returns with done false if there is none after limit, or when interrupt is closed.
+func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result reply.Result, done bool) {
+	c := q.call
+	if c == nil {
 		return reply.Result{Rcode: dns.RcodeRefused, Err: errTooManyCalls}, true
 	}
-	for {
+	timer, pooled := q.group.timers.Get().(*time.Timer)
+	if !pooled {
+		timer = time.NewTimer(limit)
+	}
+	defer q.group.timers.Put(timer)
+	defer timer.Stop()
+	for now, end := time.Now(), time.Now().Add(limit); ; now = time.Now() {
 		q.group.mu.Lock()
 		source, deadline := q.outcome()
-		if source != nil {
-			result, q.Shared = *source, source.Msg != nil && (q.own == nil || source.Msg != q.own.result.Msg)
+		if done = source != nil && !now.Before(deadline); done {
+			result = *source
+		} else if c.progress == nil {
+			c.progress = make(chan struct{})
 		}
-		progress, alone := q.call.progress, q.call.joined == 1
+		progress, alone := c.progress, c.joined == 1
+		q.Shared = done && result.Msg != nil && (q.own == nil || result.Msg != q.own.result.Msg)
 		q.group.mu.Unlock()
 
-		var expiry <-chan time.Time
-		if source != nil {
-			left := time.Until(deadline)
-			if left <= 0 && alone {
-				return result, true
-			} else if left <= 0 {
-				return result.For(q.r), true
-			}
-			expiry, q.Shared = time.After(left), false
+		switch {
+		case done && !alone:
+			return result.For(q.r), true
+		case done || !now.Before(end):
+			return result, done
+		case source == nil || end.Before(deadline):
+			deadline = end
 		}
+		timer.Reset(deadline.Sub(now))
 		select {
 		case <-progress:
-		case <-expiry:
+		case <-timer.C:
 		case <-q.ctx.Done():
 			return reply.Result{Rcode: dns.RcodeServerFailure, Err: q.ctx.Err()}, true
-		case <-rerouted:
-			return reply.Result{}, false
-		case <-alarm:
-			return reply.Result{}, false
+		case <-interrupt:
+			return result, false
 		}
 	}
 }

@@ -57,8 +57,7 @@ func (g *Guard) serveFrom(ctx context.Context, w dns.ResponseWriter, r *dns.Msg,
 
 // forward waits for the query's result, and moves the query whenever its route changes.
 func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, index int, query *coalesce.Query) reply.Result {
-	q, began, slow := r.Question[0], time.Now(), time.NewTimer(slowAfter)
-	defer slow.Stop()
+	q, patience := r.Question[0], slowAfter
 	var joined *host.Forward
 	var source route.Source
 	for {
@@ -68,11 +67,7 @@ func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, i
 			return g.fail(ctx, r, chain, index, rule)
 		}
 		if instance != joined || rule.Source != source {
-			if joined != nil {
-				began = time.Now()
-				slow.Reset(slowAfter)
-			}
-			joined, source = instance, rule.Source
+			joined, source, patience = instance, rule.Source, slowAfter
 			query.Join(instance, source == route.LastResort && query.IsCopy && g.isReturner(w))
 			if source.IsFallback() {
 				g.Reporter.CountQuery(ctx, report.Fallback)
@@ -80,13 +75,14 @@ func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, i
 			if query.IsCopy {
 				g.suspect(detect.Repeated, index, q, query)
 			}
-		} else if waited := time.Since(began); waited >= slowAfter {
-			g.suspect(detect.Slow, index, q, query)
-			slow.Reset(waited) // again at each doubling, in case a probe gets lost
 		}
 
-		result, done := query.Wait(chain.Replaced, slow.C)
+		result, done := query.Wait(chain.Replaced, patience)
 		if !done {
+			if g.Router.Chain() == chain {
+				g.suspect(detect.Slow, index, q, query)
+				patience *= 2 // and again then, in case a probe gets lost
+			}
 			continue
 		}
 		switch {

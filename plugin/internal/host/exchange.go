@@ -23,6 +23,7 @@ import (
 type exchange struct {
 	capture
 	span     span
+	tracer   tracer
 	cancel   context.CancelFunc
 	maySend  func(upstream string) bool
 	upstream string
@@ -44,6 +45,7 @@ func (f *Forward) Prepare(ctx context.Context, w dns.ResponseWriter, r *dns.Msg,
 			e.span.Span = parent.Tracer().StartSpan("forward", opentracing.ChildOf(parent.Context()))
 			defer e.span.Finish()
 		}
+		e.tracer = tracer{e.span.Span.Tracer(), e}
 		ctx, e.cancel = context.WithCancel(opentracing.ContextWithSpan(context.WithoutCancel(ctx), &e.span))
 		defer e.cancel()
 
@@ -103,7 +105,7 @@ type span struct {
 	exchange *exchange
 }
 
-func (s *span) Tracer() opentracing.Tracer { return tracer{s.Span.Tracer(), s.exchange} }
+func (s *span) Tracer() opentracing.Tracer { return &s.exchange.tracer }
 
 func (s *span) SetTag(key string, value any) opentracing.Span {
 	if upstream, ok := value.(string); ok && key == string(ext.PeerAddress) {
@@ -122,7 +124,7 @@ type tracer struct {
 	exchange *exchange
 }
 
-func (t tracer) StartSpan(name string, options ...opentracing.StartSpanOption) opentracing.Span {
+func (t *tracer) StartSpan(name string, options ...opentracing.StartSpanOption) opentracing.Span {
 	return &span{t.Tracer.StartSpan(name, options...), t.exchange}
 }
 
