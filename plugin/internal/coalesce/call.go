@@ -19,6 +19,7 @@ const (
 
 // call is the queries in flight that can share a response, and their attempts. Group.mu guards it.
 type call struct {
+	group            *Group
 	key              callKey
 	waiters, joined  int // now, and in all
 	started, ended   int // attempts
@@ -34,6 +35,7 @@ type call struct {
 
 // attempt is one run of forward, which may try several times.
 type attempt struct {
+	call           *call
 	index          int
 	began, lastTry time.Time
 	tried          []string
@@ -59,7 +61,7 @@ func (c *call) wantsAttempt(now time.Time) bool {
 func (c *call) start(now time.Time) *attempt {
 	c.countSend(now)
 	c.started++
-	return &attempt{index: c.started - 1, began: now, lastTry: now}
+	return &attempt{call: c, index: c.started - 1, began: now, lastTry: now}
 }
 
 func (c *call) countSend(now time.Time) {
@@ -68,35 +70,55 @@ func (c *call) countSend(now time.Time) {
 	}
 }
 
-// mayTry decides on each of forward's tries. In a loop, every retry comes back too.
-func (c *call) mayTry(now time.Time, a *attempt, upstream string) bool {
-	waited, fresh := now.Sub(a.lastTry), !slices.Contains(a.tried, upstream)
-	if c.waiters == 0 && a.tried != nil {
+// MaySend decides on each of forward's tries. In a loop, every retry comes back too.
+func (a *attempt) MaySend(upstream string) bool {
+	c := a.call
+	c.group.mu.Lock()
+	defer c.group.mu.Unlock()
+	untried := !slices.Contains(a.tried, upstream)
+	if a.tried != nil && !a.mayGoOn(time.Now(), untried) {
 		return false
 	}
-	// A try that failed at once is not circling anywhere.
-	if a.tried != nil && waited >= spacing {
-		first, oldest := a.index == 0 && !c.remembered, a.index <= c.ended
-		if allowed := c.sends < freeSends || first || oldest && fresh; !allowed {
-			a.cutAfter = max(a.cutAfter, now.Sub(a.began)+waited)
-			return false
-		}
-		c.countSend(now)
-	}
-	if a.lastTry = now; fresh {
+	if untried {
 		a.tried = append(a.tried, upstream)
+	}
+	if !slices.Contains(c.key.sentTo, upstream) {
+		c.key.sentTo = append(c.key.sentTo, upstream)
 	}
 	return true
 }
 
-func (c *call) finish(now time.Time, a *attempt, result reply.Result) {
+func (a *attempt) mayGoOn(now time.Time, untried bool) bool {
+	c, waited := a.call, now.Sub(a.lastTry)
+	first, oldest := a.index == 0 && !c.remembered, a.index <= c.ended
+	switch a.lastTry = now; {
+	case c.waiters == 0:
+		return false
+	case waited < spacing: // a try that failed at once is not circling anywhere
+		return true
+	case c.sends < freeSends || first || oldest && untried:
+		c.countSend(now)
+		return true
+	}
+	a.cutAfter = max(a.cutAfter, now.Sub(a.began)+waited)
+	return false
+}
+
+// Finish takes the attempt's result.
+func (a *attempt) Finish(result reply.Result) {
+	c := a.call
+	c.group.mu.Lock()
+	defer c.group.mu.Unlock()
 	a.ended, a.result = true, result
 	c.ended++
+	if !c.result.Answered() && (a.cutAfter == 0 || c.ended == 1 || result.Err == nil) { // forward's own error says more than ours
+		c.result = result
+	}
 	if !c.result.Answered() {
-		c.patience = max(a.cutAfter, now.Sub(a.began))
-		if a.cutAfter == 0 || c.ended == 1 || result.Err == nil { // forward's own error says more than ours
-			c.result = result
-		}
+		c.patience = max(a.cutAfter, time.Since(a.began))
+	}
+	if result.Err == nil {
+		c.group.close(c)
 	}
 	if c.progress != nil {
 		close(c.progress)

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -37,8 +36,8 @@ var errTooManyCalls = errors.New("too many queries for one name differ in their 
 
 // Route is a way upstream. Its dynamic type must be comparable, since only queries on one Route share a call.
 type Route interface {
-	// Prepare copies a query, and returns the function that forwards it. That calls maySend before each try.
-	Prepare(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, maySend func(upstream string) bool) func() reply.Result
+	// Start forwards a copy of a query on another goroutine, so that the query is free to take an earlier answer or a new route.
+	Start(context.Context, dns.ResponseWriter, *dns.Msg, reply.Attempt)
 }
 
 type questionKey struct {
@@ -70,22 +69,23 @@ type Group struct {
 	limit int
 	share bool
 	seed  maphash.Seed
+	spare sync.Pool // of *Query
 
 	mu        sync.Mutex
 	queries   int
 	questions map[questionKey]*question
 	calls     map[callKey]*call
 	failed    map[uint64]time.Time // by the hash of a callKey
-
-	timers sync.Pool
 }
 
 // NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
 func NewGroup(limit int, share bool) *Group {
-	return &Group{
+	g := &Group{
 		limit: limit, share: share, seed: maphash.MakeSeed(),
 		questions: map[questionKey]*question{}, calls: map[callKey]*call{}, failed: map[uint64]time.Time{},
 	}
+	g.spare.New = func() any { return &Query{group: g, timer: time.NewTimer(rememberFor)} }
+	return g
 }
 
 // Limit returns max_concurrent, or 0.
@@ -94,10 +94,12 @@ func (g *Group) Limit() int { return g.limit }
 // Admit counts a query against the limit, whether it will wait or not. It returns nil past the limit.
 func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Query {
 	key := questionKey{strings.ToLower(r.Question[0].Name), r.Question[0].Qtype}
-	q := &Query{group: g, ctx: ctx, w: w, r: r, variant: variantOf(w, r, g.share)}
+	q := g.spare.Get().(*Query)
+	q.ctx, q.w, q.r, q.variant = ctx, w, r, variantOf(w, r, g.share)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.limit > 0 && g.queries >= g.limit {
+		q.recycle()
 		return nil
 	}
 	if q.question, q.IsCopy = g.questions[key]; !q.IsCopy {
@@ -118,7 +120,7 @@ func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
 	if g.share && g.limit == 0 && q.question.calls >= maxCallsPerQuestion {
 		return nil
 	}
-	c := &call{key: key}
+	c := &call{group: g, key: key}
 	if len(g.failed) > 0 && now.Sub(g.failed[g.hash(key)]) < rememberFor {
 		c.remembered, c.sends = true, freeSends
 	}
@@ -128,7 +130,7 @@ func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
 }
 
 // close needs mu.
-func (g *Group) close(c *call, now time.Time) {
+func (g *Group) close(c *call) {
 	if c.closed {
 		return
 	}
@@ -142,27 +144,6 @@ func (g *Group) close(c *call, now time.Time) {
 		if len(g.failed) >= maxRemembered {
 			clear(g.failed)
 		}
-		g.failed[g.hash(c.key)] = now
+		g.failed[g.hash(c.key)] = time.Now()
 	}
-}
-
-// run makes one attempt on another goroutine, so that its query is free to take an earlier answer or a new route.
-func (g *Group) run(q *Query, c *call, a *attempt) {
-	send := c.key.route.Prepare(q.ctx, q.w, q.r, func(upstream string) bool {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		allowed := c.mayTry(time.Now(), a, upstream)
-		if allowed && !slices.Contains(c.key.sentTo, upstream) {
-			c.key.sentTo = append(c.key.sentTo, upstream)
-		}
-		return allowed
-	})
-	go func() {
-		result, now := send(), time.Now()
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if c.finish(now, a, result); result.Msg != nil || result.PassOn {
-			g.close(c, now)
-		}
-	}()
 }

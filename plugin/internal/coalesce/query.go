@@ -47,6 +47,7 @@ type Query struct {
 	r        *dns.Msg
 	variant  variant
 	question *question
+	timer    *time.Timer
 
 	call        *call
 	own         *attempt // nil if it only waits
@@ -60,7 +61,7 @@ type Query struct {
 func (q *Query) Join(route Route, returned bool) {
 	g, now := q.group, time.Now()
 	g.mu.Lock()
-	q.leave(now)
+	q.leave()
 	if c := g.callFor(q, route, now); c != nil {
 		c.waiters++
 		c.joined++
@@ -71,36 +72,30 @@ func (q *Query) Join(route Route, returned bool) {
 	}
 	g.mu.Unlock()
 	if q.own != nil {
-		g.run(q, q.call, q.own)
+		route.Start(q.ctx, q.w, q.r, q.own)
 	}
 }
 
-func (q *Query) leave(now time.Time) {
+func (q *Query) leave() {
 	if q.call != nil {
 		if q.call.waiters--; q.call.waiters == 0 {
-			q.group.close(q.call, now)
+			q.group.close(q.call)
 		}
 	}
 	q.call, q.own = nil, nil
 }
 
 // Wait returns the query's result, which is the caller's to change.
-// It returns with done false if there is none after limit, or when interrupt is closed.
+// It returns with done false if there is none at limit after Join, or when interrupt is closed.
 func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result reply.Result, done bool) {
 	c := q.call
 	if c == nil {
 		return reply.Result{Rcode: dns.RcodeRefused, Err: errTooManyCalls}, true
 	}
-	timer, pooled := q.group.timers.Get().(*time.Timer)
-	if !pooled {
-		timer = time.NewTimer(limit)
-	}
-	defer q.group.timers.Put(timer)
-	defer timer.Stop()
-	for now, end := time.Now(), time.Now().Add(limit); ; now = time.Now() {
+	for end := q.since.Add(limit); ; {
 		q.group.mu.Lock()
 		source, deadline := q.outcome()
-		if done = source != nil && !now.Before(deadline); done {
+		if done = source != nil && (deadline.IsZero() || time.Until(deadline) <= 0); done {
 			result = *source
 		} else if c.progress == nil {
 			c.progress = make(chan struct{})
@@ -112,15 +107,15 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 		switch {
 		case done && !alone:
 			return result.For(q.r), true
-		case done || !now.Before(end):
+		case done || time.Until(end) <= 0:
 			return result, done
 		case source == nil || end.Before(deadline):
 			deadline = end
 		}
-		timer.Reset(deadline.Sub(now))
+		q.timer.Reset(time.Until(deadline))
 		select {
 		case <-progress:
-		case <-timer.C:
+		case <-q.timer.C:
 		case <-q.ctx.Done():
 			return reply.Result{Rcode: dns.RcodeServerFailure, Err: q.ctx.Err()}, true
 		case <-interrupt:
@@ -162,9 +157,16 @@ func (q *Query) Close() {
 	g := q.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	q.leave(time.Now())
+	q.leave()
 	g.queries--
 	if q.question.queries--; q.question.queries == 0 {
 		delete(g.questions, q.question.key)
 	}
+	q.recycle()
+}
+
+func (q *Query) recycle() {
+	q.timer.Stop()
+	*q = Query{group: q.group, timer: q.timer}
+	q.group.spare.Put(q)
 }

@@ -19,45 +19,54 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/reply"
 )
 
-// exchange is one query's way through a forward. It has no part of the client's request, which it may outlive.
+// exchange is one query's way through a forward. It shares nothing with the client's request, which it may outlive.
 type exchange struct {
 	capture
-	span     span
-	tracer   tracer
+	start    chan struct{}
+	forward  *Forward
+	ctx      context.Context
 	cancel   context.CancelFunc
-	maySend  func(upstream string) bool
+	request  dns.Msg
+	attempt  reply.Attempt
 	upstream string
+
+	span, child span
+	tracer      tracer
 }
 
-// Prepare copies a query, and returns the function that forwards it. That may run on any goroutine.
-// It calls maySend before each try, with the upstream's host:port, and gives up when that returns false.
-func (f *Forward) Prepare(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, maySend func(upstream string) bool) func() reply.Result {
-	e := &exchange{capture: capture{local: w.LocalAddr(), remote: w.RemoteAddr()}, maySend: maySend}
-	r = r.Copy() // forward changes its ID for a while
+// Start forwards a copy of a query on another goroutine, and reports to attempt.
+func (f *Forward) Start(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, attempt reply.Attempt) {
 	if labels := metadata.ValueFuncs(ctx); labels != nil {
 		ctx = metadata.ContextWithMetadata(ctx) // forward writes to that map, and dnstap reads it
 		maps.Copy(metadata.ValueFuncs(ctx), labels)
 	}
-	return func() (result reply.Result) {
-		defer Recover(func() { result = reply.Result{Rcode: dns.RcodeServerFailure, Err: errors.New("forward panicked")} })
-		e.span = span{untraced, e}
-		if parent := opentracing.SpanFromContext(ctx); parent != nil {
-			e.span.Span = parent.Tracer().StartSpan("forward", opentracing.ChildOf(parent.Context()))
-			defer e.span.Finish()
-		}
-		e.tracer = tracer{e.span.Span.Tracer(), e}
-		ctx, e.cancel = context.WithCancel(opentracing.ContextWithSpan(context.WithoutCancel(ctx), &e.span))
-		defer e.cancel()
+	e := idleExchange()
+	e.forward, e.ctx, e.attempt, e.local, e.remote = f, ctx, attempt, w.LocalAddr(), w.RemoteAddr()
+	r.CopyTo(&e.request) // forward changes its ID for a while
+	e.start <- struct{}{}
+}
 
-		rcode, err := f.plugin.ServeDNS(ctx, e, r)
-		switch {
-		case errors.Is(err, errPassedOn):
-			return reply.Result{PassOn: true, Upstream: e.upstream}
-		case err != nil && ctx.Err() != nil:
-			err = fmt.Errorf("no answer from %s in time", e.upstream)
-		}
-		return reply.Result{Msg: e.msg, Rcode: rcode, Err: err, Upstream: e.upstream}
+func (e *exchange) run() {
+	defer Recover(func() {
+		e.attempt.Finish(reply.Result{Rcode: dns.RcodeServerFailure, Err: errors.New("forward panicked")})
+	})
+	e.span = span{untraced, e}
+	if parent := opentracing.SpanFromContext(e.ctx); parent != nil {
+		e.span.Span = parent.Tracer().StartSpan("forward", opentracing.ChildOf(parent.Context()))
+		defer e.span.Finish()
 	}
+	e.tracer = tracer{e.span.Span.Tracer(), e}
+	e.ctx, e.cancel = context.WithCancel(opentracing.ContextWithSpan(context.WithoutCancel(e.ctx), &e.span))
+	defer e.cancel()
+
+	rcode, err := e.forward.plugin.ServeDNS(e.ctx, e, &e.request)
+	result := reply.Result{Msg: e.msg, Rcode: rcode, Err: err, Upstream: e.upstream}
+	if errors.Is(err, errPassedOn) {
+		result.Err, result.PassOn = nil, true
+	} else if err != nil && e.ctx.Err() != nil {
+		result.Err = fmt.Errorf("no answer from %s in time", e.upstream)
+	}
+	e.attempt.Finish(result)
 }
 
 // Ask forwards a query of our own, and returns the response or nil.
@@ -109,7 +118,7 @@ func (s *span) Tracer() opentracing.Tracer { return &s.exchange.tracer }
 
 func (s *span) SetTag(key string, value any) opentracing.Span {
 	if upstream, ok := value.(string); ok && key == string(ext.PeerAddress) {
-		if s.exchange.maySend(upstream) {
+		if s.exchange.attempt.MaySend(upstream) {
 			s.exchange.upstream = upstream
 		} else {
 			s.exchange.cancel()
@@ -125,7 +134,8 @@ type tracer struct {
 }
 
 func (t *tracer) StartSpan(name string, options ...opentracing.StartSpanOption) opentracing.Span {
-	return &span{t.Tracer.StartSpan(name, options...), t.exchange}
+	t.exchange.child = span{t.Tracer.StartSpan(name, options...), t.exchange} // forward has one at a time
+	return &t.exchange.child
 }
 
 // capture is a dns.ResponseWriter that keeps the response. It has no connection.

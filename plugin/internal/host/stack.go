@@ -1,20 +1,76 @@
 package host
 
-// queryStack is about what the plugins, forward and the socket calls under them need for a query.
-const queryStack = 8 << 10
+import (
+	"sync"
+	"time"
+)
 
-// ReserveStack grows the goroutine's stack now, in one step. Each query starts on a small stack, and
-// Go's cost for growing it rises with the number of frames on it, to which loopguard adds several.
-// Without this, a query takes 4% more CPU than in stock CoreDNS. Pass false: only the frame's size matters.
+// CoreDNS starts a goroutine for each query, on a small stack, and growing that takes a sixth of a stock cache
+// miss's CPU. This file saves most of that, which pays for all that loopguard adds. TestBenchHealthyPath measures it.
+const (
+	// queryStack is about what the plugins and the socket calls under them need, without forward.
+	queryStack = 4 << 10
+	// workerStack keeps Go from shrinking an idle worker's stack. And since Go gives new goroutines the
+	// average stack size, a busy server's queries then start with enough.
+	workerStack = 6 << 10
+	// workerIdle is how soon the workers that a burst has needed are given back.
+	workerIdle = 2 * time.Second
+)
+
+// ReserveStack grows the goroutine's stack in one step, while it has few frames to move. Pass false: only the frame's size matters.
 //
 //go:noinline
-func ReserveStack(touch bool) byte {
+func ReserveStack(touch bool) {
 	if touch {
 		var frame [queryStack]byte
-		return first(frame[:])
+		keep(frame[:])
 	}
-	return 0
 }
 
 //go:noinline
-func first(frame []byte) byte { return frame[0] }
+func keep([]byte) {}
+
+// workers are goroutines that have run an exchange, and wait for the next.
+var workers struct {
+	sync.Mutex
+	idle     []*exchange // the last one has the warmest stack
+	expiring bool
+}
+
+// idleExchange returns an exchange whose worker waits to be started.
+func idleExchange() *exchange {
+	workers.Lock()
+	defer workers.Unlock()
+	if last := len(workers.idle) - 1; last >= 0 {
+		e := workers.idle[last]
+		workers.idle = workers.idle[:last]
+		return e
+	}
+	e := &exchange{start: make(chan struct{}, 1)}
+	go e.work()
+	return e
+}
+
+func (e *exchange) work() {
+	var frame [workerStack]byte
+	for range e.start {
+		e.run()
+		*e = exchange{start: e.start}
+		workers.Lock()
+		if workers.idle = append(workers.idle, e); !workers.expiring {
+			workers.expiring = true
+			time.AfterFunc(workerIdle, endIdleWorkers)
+		}
+		workers.Unlock()
+	}
+	keep(frame[:])
+}
+
+func endIdleWorkers() {
+	workers.Lock()
+	defer workers.Unlock()
+	for _, e := range workers.idle {
+		close(e.start)
+	}
+	workers.idle, workers.expiring = nil, false
+}

@@ -32,6 +32,13 @@ type Result struct {
 	Upstream string // the last one tried, as host:port
 }
 
+// Attempt is told how one run of a forward goes.
+type Attempt interface {
+	// MaySend is called before each try, with the upstream's host:port. If it returns false, forward gives up.
+	MaySend(upstream string) bool
+	Finish(Result)
+}
+
 // Answered reports whether asking again could bring nothing better.
 func (r Result) Answered() bool {
 	return r.PassOn || r.Msg != nil && (r.Msg.Rcode == dns.RcodeSuccess || r.Msg.Rcode == dns.RcodeNameError)
