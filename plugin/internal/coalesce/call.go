@@ -27,10 +27,11 @@ type call struct {
 	lastSend         time.Time
 	remembered       bool // its question has lately failed with copies, as in a loop
 
-	closed   bool          // an upstream has responded, so later queries start a new call
-	result   reply.Result  // the first answer, or else the latest failure
-	patience time.Duration // how long forward took to fail
-	progress chan struct{} // closed when an attempt ends; nil while nobody waits for that
+	closed   bool            // an upstream has responded, so later queries start a new call
+	result   reply.Result    // the first answer, or else the latest failure
+	patience time.Duration   // how long forward took to fail
+	sleeping []chan struct{} // to signal when an attempt ends
+	first    attempt         // here to spare most queries an allocation
 }
 
 // attempt is one run of forward, which may try several times.
@@ -60,8 +61,13 @@ func (c *call) wantsAttempt(now time.Time) bool {
 
 func (c *call) start(now time.Time) *attempt {
 	c.countSend(now)
+	a := &c.first
+	if c.started > 0 {
+		a = new(attempt)
+	}
+	*a = attempt{call: c, index: c.started, began: now, lastTry: now, tried: a.tried[:0]}
 	c.started++
-	return &attempt{call: c, index: c.started - 1, began: now, lastTry: now}
+	return a
 }
 
 func (c *call) countSend(now time.Time) {
@@ -76,7 +82,7 @@ func (a *attempt) MaySend(upstream string) bool {
 	c.group.mu.Lock()
 	defer c.group.mu.Unlock()
 	untried := !slices.Contains(a.tried, upstream)
-	if a.tried != nil && !a.mayGoOn(time.Now(), untried) {
+	if len(a.tried) > 0 && !a.mayGoOn(time.Now(), untried) {
 		return false
 	}
 	if untried {
@@ -120,8 +126,11 @@ func (a *attempt) Finish(result reply.Result) {
 	if result.Err == nil {
 		c.group.close(c)
 	}
-	if c.progress != nil {
-		close(c.progress)
-		c.progress = nil
+	for _, wake := range c.sleeping {
+		select {
+		case wake <- struct{}{}:
+		default:
+		}
 	}
+	c.sleeping = c.sleeping[:0]
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -47,9 +48,10 @@ type questionKey struct {
 
 // question is all the queries in flight for a name and type, whether or not they can share a response.
 type question struct {
-	key            questionKey
-	queries, calls int
-	sentTo         []string // only ever appended to
+	key     questionKey
+	queries int
+	calls   []*call  // those that a query can join
+	sentTo  []string // only ever appended to
 }
 
 type callKey struct {
@@ -69,12 +71,13 @@ type Group struct {
 	limit int
 	share bool
 	seed  maphash.Seed
-	spare sync.Pool // of *Query
+
+	// Without these, a cache miss takes more CPU than in stock CoreDNS.
+	spareQueries, spareCalls sync.Pool
 
 	mu        sync.Mutex
 	queries   int
 	questions map[questionKey]*question
-	calls     map[callKey]*call
 	failed    map[uint64]time.Time // by the hash of a callKey
 }
 
@@ -82,9 +85,10 @@ type Group struct {
 func NewGroup(limit int, share bool) *Group {
 	g := &Group{
 		limit: limit, share: share, seed: maphash.MakeSeed(),
-		questions: map[questionKey]*question{}, calls: map[callKey]*call{}, failed: map[uint64]time.Time{},
+		questions: map[questionKey]*question{}, failed: map[uint64]time.Time{},
 	}
-	g.spare.New = func() any { return &Query{group: g, timer: time.NewTimer(rememberFor)} }
+	g.spareQueries.New = func() any { return &Query{group: g, timer: time.NewTimer(rememberFor), wake: make(chan struct{}, 1)} }
+	g.spareCalls.New = func() any { return new(call) }
 	return g
 }
 
@@ -94,8 +98,8 @@ func (g *Group) Limit() int { return g.limit }
 // Admit counts a query against the limit, whether it will wait or not. It returns nil past the limit.
 func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Query {
 	key := questionKey{strings.ToLower(r.Question[0].Name), r.Question[0].Qtype}
-	q := g.spare.Get().(*Query)
-	q.ctx, q.w, q.r, q.variant = ctx, w, r, variantOf(w, r, g.share)
+	q := g.spareQueries.Get().(*Query)
+	q.ctx, q.w, q.r, q.variant = ctx, w, r, variantOf(w, r)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.limit > 0 && g.queries >= g.limit {
@@ -114,18 +118,22 @@ func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Qu
 // callFor needs mu. It returns nil if the question has too many calls.
 func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
 	key := callKey{q.question, q.variant, route}
-	if c := g.calls[key]; c != nil {
-		return c
+	for _, c := range key.calls {
+		if c.key == key {
+			return c
+		}
 	}
-	if g.share && g.limit == 0 && q.question.calls >= maxCallsPerQuestion {
+	if g.limit == 0 && len(key.calls) >= maxCallsPerQuestion {
 		return nil
 	}
-	c := &call{group: g, key: key}
+	c := g.spareCalls.Get().(*call)
+	*c = call{group: g, key: key, sleeping: c.sleeping[:0], first: attempt{tried: c.first.tried}}
 	if len(g.failed) > 0 && now.Sub(g.failed[g.hash(key)]) < rememberFor {
 		c.remembered, c.sends = true, freeSends
 	}
-	g.calls[key] = c
-	q.question.calls++
+	if g.share {
+		key.calls = append(key.calls, c)
+	}
 	return c
 }
 
@@ -135,8 +143,7 @@ func (g *Group) close(c *call) {
 		return
 	}
 	c.closed = true
-	c.key.calls--
-	delete(g.calls, c.key)
+	c.key.calls = slices.DeleteFunc(c.key.calls, func(other *call) bool { return other == c })
 	switch answered := c.result.Answered(); {
 	case answered && c.remembered:
 		delete(g.failed, g.hash(c.key))

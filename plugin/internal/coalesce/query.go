@@ -19,7 +19,7 @@ type variant struct {
 	only   *dns.Msg // set if the query can share with no other
 }
 
-func variantOf(w dns.ResponseWriter, r *dns.Msg, share bool) variant {
+func variantOf(w dns.ResponseWriter, r *dns.Msg) variant {
 	v := variant{header: r.MsgHdr, class: r.Question[0].Qclass, tcp: (&request.Request{W: w}).Proto() == "tcp"}
 	v.header.Id = 0
 	records := len(r.Question) + len(r.Answer) + len(r.Ns) + len(r.Extra)
@@ -30,7 +30,7 @@ func variantOf(w dns.ResponseWriter, r *dns.Msg, share bool) variant {
 			v.edns, records = string(wire), records-1
 		}
 	}
-	if !share || records > 1 || r.Opcode != dns.OpcodeQuery {
+	if records > 1 || r.Opcode != dns.OpcodeQuery {
 		v.only = r
 	}
 	return v
@@ -48,6 +48,7 @@ type Query struct {
 	variant  variant
 	question *question
 	timer    *time.Timer
+	wake     chan struct{} // a signal may be stale
 
 	call        *call
 	own         *attempt // nil if it only waits
@@ -77,12 +78,15 @@ func (q *Query) Join(route Route, returned bool) {
 }
 
 func (q *Query) leave() {
-	if q.call != nil {
-		if q.call.waiters--; q.call.waiters == 0 {
-			q.group.close(q.call)
+	c := q.call
+	if q.call, q.own = nil, nil; c == nil {
+		return
+	}
+	if c.waiters--; c.waiters == 0 {
+		if q.group.close(c); c.ended == c.started {
+			q.group.spareCalls.Put(c)
 		}
 	}
-	q.call, q.own = nil, nil
 }
 
 // Wait returns the query's result, which is the caller's to change.
@@ -97,25 +101,28 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 		source, deadline := q.outcome()
 		if done = source != nil && (deadline.IsZero() || time.Until(deadline) <= 0); done {
 			result = *source
-		} else if c.progress == nil {
-			c.progress = make(chan struct{})
+		} else {
+			c.sleeping = append(c.sleeping, q.wake)
 		}
-		progress, alone := c.progress, c.joined == 1
+		alone := c.joined == 1
 		q.Shared = done && result.Msg != nil && (q.own == nil || result.Msg != q.own.result.Msg)
 		q.group.mu.Unlock()
 
 		switch {
-		case done && !alone:
+		case done && alone:
+			return result, true
+		case done:
 			return result.For(q.r), true
-		case done || time.Until(end) <= 0:
-			return result, done
 		case source == nil || end.Before(deadline):
 			deadline = end
 		}
 		q.timer.Reset(time.Until(deadline))
 		select {
-		case <-progress:
+		case <-q.wake:
 		case <-q.timer.C:
+			if deadline.Equal(end) {
+				return result, false
+			}
 		case <-q.ctx.Done():
 			return reply.Result{Rcode: dns.RcodeServerFailure, Err: q.ctx.Err()}, true
 		case <-interrupt:
@@ -167,6 +174,6 @@ func (q *Query) Close() {
 
 func (q *Query) recycle() {
 	q.timer.Stop()
-	*q = Query{group: q.group, timer: q.timer}
-	q.group.spare.Put(q)
+	*q = Query{group: q.group, timer: q.timer, wake: q.wake}
+	q.group.spareQueries.Put(q)
 }

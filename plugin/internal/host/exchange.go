@@ -22,10 +22,9 @@ import (
 // exchange is one query's way through a forward. It shares nothing with the client's request, which it may outlive.
 type exchange struct {
 	capture
-	start    chan struct{}
+	worker
 	forward  *Forward
-	ctx      context.Context
-	cancel   context.CancelFunc
+	values   context.Context
 	request  dns.Msg
 	attempt  reply.Attempt
 	upstream string
@@ -34,6 +33,14 @@ type exchange struct {
 	tracer      tracer
 }
 
+// detached has a request's values, but does not end with it: other clients may be waiting for the answer.
+type detached struct {
+	context.Context
+	values context.Context
+}
+
+func (d *detached) Value(key any) any { return d.values.Value(key) }
+
 // Start forwards a copy of a query on another goroutine, and reports to attempt.
 func (f *Forward) Start(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, attempt reply.Attempt) {
 	if labels := metadata.ValueFuncs(ctx); labels != nil {
@@ -41,7 +48,7 @@ func (f *Forward) Start(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, a
 		maps.Copy(metadata.ValueFuncs(ctx), labels)
 	}
 	e := idleExchange()
-	e.forward, e.ctx, e.attempt, e.local, e.remote = f, ctx, attempt, w.LocalAddr(), w.RemoteAddr()
+	e.forward, e.values, e.attempt, e.local, e.remote = f, ctx, attempt, w.LocalAddr(), w.RemoteAddr()
 	r.CopyTo(&e.request) // forward changes its ID for a while
 	e.start <- struct{}{}
 }
@@ -51,19 +58,17 @@ func (e *exchange) run() {
 		e.attempt.Finish(reply.Result{Rcode: dns.RcodeServerFailure, Err: errors.New("forward panicked")})
 	})
 	e.span = span{untraced, e}
-	if parent := opentracing.SpanFromContext(e.ctx); parent != nil {
+	if parent := opentracing.SpanFromContext(e.values); parent != nil {
 		e.span.Span = parent.Tracer().StartSpan("forward", opentracing.ChildOf(parent.Context()))
 		defer e.span.Finish()
 	}
 	e.tracer = tracer{e.span.Span.Tracer(), e}
-	e.ctx, e.cancel = context.WithCancel(opentracing.ContextWithSpan(context.WithoutCancel(e.ctx), &e.span))
-	defer e.cancel()
 
-	rcode, err := e.forward.plugin.ServeDNS(e.ctx, e, &e.request)
+	rcode, err := e.forward.plugin.ServeDNS(opentracing.ContextWithSpan(&detached{e.life, e.values}, &e.span), e, &e.request)
 	result := reply.Result{Msg: e.msg, Rcode: rcode, Err: err, Upstream: e.upstream}
 	if errors.Is(err, errPassedOn) {
 		result.Err, result.PassOn = nil, true
-	} else if err != nil && e.ctx.Err() != nil {
+	} else if err != nil && e.life.Err() != nil {
 		result.Err = fmt.Errorf("no answer from %s in time", e.upstream)
 	}
 	e.attempt.Finish(result)

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"context"
 	"sync"
 	"time"
 )
@@ -30,6 +31,13 @@ func ReserveStack(touch bool) {
 //go:noinline
 func keep([]byte) {}
 
+// worker is what an exchange keeps from one query to the next.
+type worker struct {
+	start  chan struct{}
+	life   context.Context // ends when forward is to give up
+	cancel context.CancelFunc
+}
+
 // workers are goroutines that have run an exchange, and wait for the next.
 var workers struct {
 	sync.Mutex
@@ -46,7 +54,7 @@ func idleExchange() *exchange {
 		workers.idle = workers.idle[:last]
 		return e
 	}
-	e := &exchange{start: make(chan struct{}, 1)}
+	e := &exchange{worker: worker{start: make(chan struct{}, 1)}}
 	go e.work()
 	return e
 }
@@ -54,8 +62,11 @@ func idleExchange() *exchange {
 func (e *exchange) work() {
 	var frame [workerStack]byte
 	for range e.start {
+		if e.life == nil || e.life.Err() != nil {
+			e.life, e.cancel = context.WithCancel(context.Background())
+		}
 		e.run()
-		*e = exchange{start: e.start}
+		*e = exchange{worker: e.worker}
 		workers.Lock()
 		if workers.idle = append(workers.idle, e); !workers.expiring {
 			workers.expiring = true
