@@ -27,11 +27,10 @@ type call struct {
 	lastSend         time.Time
 	remembered       bool // its question has lately failed with copies, as in a loop
 
-	closed   bool            // an upstream has responded, so later queries start a new call
-	result   reply.Result    // the first answer, or else the latest failure
-	patience time.Duration   // how long forward took to fail
-	sleeping []chan struct{} // to signal when an attempt ends
-	first    attempt         // here to spare most queries an allocation
+	closed           bool // an upstream has responded, so later queries start a new call
+	latest, answered *attempt
+	sleeping         []chan struct{} // to signal when an attempt ends
+	first            attempt         // here to spare most queries an allocation
 }
 
 // attempt is one run of forward, which may try several times.
@@ -40,9 +39,10 @@ type attempt struct {
 	index          int
 	began, lastTry time.Time
 	tried          []string
-	ended          bool
-	cutAfter       time.Duration // if it was stopped early: how long it would have gone on
-	result         reply.Result
+
+	ended, cut bool // cut: before forward itself gave up
+	result     reply.Result
+	patience   time.Duration // how long forward took to fail, or would have
 }
 
 // wantsAttempt decides whether a query that joins now goes upstream itself.
@@ -59,15 +59,15 @@ func (c *call) wantsAttempt(now time.Time) bool {
 	return true
 }
 
-func (c *call) start(now time.Time) *attempt {
+func (c *call) start(now time.Time) {
 	c.countSend(now)
 	a := &c.first
 	if c.started > 0 {
 		a = new(attempt)
 	}
 	*a = attempt{call: c, index: c.started, began: now, lastTry: now, tried: a.tried[:0]}
+	c.latest = a
 	c.started++
-	return a
 }
 
 func (c *call) countSend(now time.Time) {
@@ -96,6 +96,7 @@ func (a *attempt) MaySend(upstream string) bool {
 
 func (a *attempt) mayGoOn(now time.Time, untried bool) bool {
 	c, waited := a.call, now.Sub(a.lastTry)
+	// The first attempt is left as it is in stock. Later, the oldest may still try the other upstreams, so that someone does.
 	first, oldest := a.index == 0 && !c.remembered, a.index <= c.ended
 	switch a.lastTry = now; {
 	case c.waiters == 0:
@@ -106,7 +107,7 @@ func (a *attempt) mayGoOn(now time.Time, untried bool) bool {
 		c.countSend(now)
 		return true
 	}
-	a.cutAfter = max(a.cutAfter, now.Sub(a.began)+waited)
+	a.cut, a.patience = true, c.key.route.Patience()
 	return false
 }
 
@@ -117,11 +118,10 @@ func (a *attempt) Finish(result reply.Result) {
 	defer c.group.mu.Unlock()
 	a.ended, a.result = true, result
 	c.ended++
-	if !c.result.Answered() && (a.cutAfter == 0 || c.ended == 1 || result.Err == nil) { // forward's own error says more than ours
-		c.result = result
-	}
-	if !c.result.Answered() {
-		c.patience = max(a.cutAfter, time.Since(a.began))
+	if !result.Answered() {
+		a.patience = max(a.patience, time.Since(a.began))
+	} else if c.answered == nil {
+		c.answered = a
 	}
 	if result.Err == nil {
 		c.group.close(c)

@@ -39,6 +39,8 @@ var errTooManyCalls = errors.New("too many queries for one name differ in their 
 type Route interface {
 	// Start forwards a copy of a query on another goroutine, so that the query is free to take an earlier answer or a new route.
 	Start(context.Context, dns.ResponseWriter, *dns.Msg, reply.Attempt)
+	// Patience is how long forward takes to give up on upstreams that say nothing.
+	Patience() time.Duration
 }
 
 type questionKey struct {
@@ -144,7 +146,7 @@ func (g *Group) close(c *call) {
 	}
 	c.closed = true
 	c.key.calls = slices.DeleteFunc(c.key.calls, func(other *call) bool { return other == c })
-	switch answered := c.result.Answered(); {
+	switch answered := c.answered != nil; {
 	case answered && c.remembered:
 		delete(g.failed, g.hash(c.key))
 	case !answered && c.joined > 1:

@@ -50,11 +50,10 @@ type Query struct {
 	timer    *time.Timer
 	wake     chan struct{} // a signal may be stale
 
-	call        *call
-	own         *attempt // nil if it only waits
-	since       time.Time
-	endedBefore int
-	returned    bool
+	call           *call
+	attempt        *attempt // its own, or else the latest before it joined
+	sent, returned bool
+	since          time.Time
 }
 
 // Join puts the query on a route, in place of any earlier one. If returned is
@@ -66,20 +65,20 @@ func (q *Query) Join(route Route, returned bool) {
 	if c := g.callFor(q, route, now); c != nil {
 		c.waiters++
 		c.joined++
-		q.call, q.since, q.endedBefore, q.returned = c, now, c.ended, returned
-		if !returned && c.wantsAttempt(now) {
-			q.own = c.start(now)
+		if q.sent = !returned && c.wantsAttempt(now); q.sent {
+			c.start(now)
 		}
+		q.call, q.attempt, q.since, q.returned = c, c.latest, now, returned
 	}
 	g.mu.Unlock()
-	if q.own != nil {
-		route.Start(q.ctx, q.w, q.r, q.own)
+	if q.sent {
+		route.Start(q.ctx, q.w, q.r, q.attempt)
 	}
 }
 
 func (q *Query) leave() {
 	c := q.call
-	if q.call, q.own = nil, nil; c == nil {
+	if q.call, q.sent = nil, false; c == nil {
 		return
 	}
 	if c.waiters--; c.waiters == 0 {
@@ -105,7 +104,7 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 			c.sleeping = append(c.sleeping, q.wake)
 		}
 		alone := c.joined == 1
-		q.Shared = done && result.Msg != nil && (q.own == nil || result.Msg != q.own.result.Msg)
+		q.Shared = done && result.Msg != nil && !(q.sent && source == &q.attempt.result)
 		q.group.mu.Unlock()
 
 		switch {
@@ -133,20 +132,18 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 
 // outcome needs mu. It returns the result that the query gets at the deadline, unless a better one comes; or nil for none yet.
 func (q *Query) outcome() (_ *reply.Result, deadline time.Time) {
-	c, own := q.call, q.own
-	switch running := c.started > c.ended; {
-	case c.result.Answered():
-		return &c.result, deadline
+	switch c, a := q.call, q.attempt; {
+	case c.answered != nil:
+		return &c.answered.result, deadline
 	case q.returned:
 		return &reply.Result{Rcode: dns.RcodeRefused, Err: ErrReturned}, q.since.Add(returnGrace)
-	case own != nil && own.ended && own.cutAfter == 0: // just as in stock CoreDNS
-		return &own.result, deadline
-	case own != nil && !own.ended, running && c.ended == q.endedBefore:
+	case !a.ended:
 		return nil, deadline
-	case c.closed && !running:
-		return &c.result, deadline
+	case q.sent && !a.cut, c.closed && c.ended == c.started: // as in stock CoreDNS; or no answer can come any more
+		return &a.result, deadline
+	default:
+		return &a.result, q.since.Add(a.patience)
 	}
-	return &c.result, q.since.Add(c.patience)
 }
 
 // TCP reports whether the query came over TCP.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"os"
 	"runtime/debug"
 
 	"github.com/coredns/coredns/plugin/metadata"
@@ -69,7 +70,8 @@ func (e *exchange) run() {
 	if errors.Is(err, errPassedOn) {
 		result.Err, result.PassOn = nil, true
 	} else if err != nil && e.life.Err() != nil {
-		result.Err = fmt.Errorf("no answer from %s in time", e.upstream)
+		// It was stopped after a try that had timed out. Corefiles match that ending, in the errors plugin's consolidate.
+		result.Err = fmt.Errorf("query->%s: %w", e.upstream, os.ErrDeadlineExceeded)
 	}
 	e.attempt.Finish(result)
 }

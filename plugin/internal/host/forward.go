@@ -1,12 +1,15 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
@@ -33,7 +36,10 @@ type Upstream struct {
 
 // Forward is a running instance of the forward plugin, for any name. forward keeps its
 // upstreams private, so each set of upstreams needs an instance of its own.
-type Forward struct{ plugin *forward.Forward }
+type Forward struct {
+	plugin   *forward.Forward
+	patience time.Duration
+}
 
 // ForwardConfig is what StartForward needs.
 type ForwardConfig struct {
@@ -72,7 +78,19 @@ func StartForward(config ForwardConfig) (*Forward, error) {
 	for _, part := range parts[1:] {
 		whole.SetProxy(part.List()[0]) // which starts it
 	}
-	return &Forward{whole}, nil
+	return &Forward{whole, patience(corefile.Forward{Options: config.To[0].Options}, len(parts))}, nil
+}
+
+// Patience returns how long forward takes to give up on upstreams that say nothing.
+func (f *Forward) Patience() time.Duration { return f.patience }
+
+// patience has forward's own defaults: TestPatienceIsForwards.
+func patience(directive corefile.Forward, upstreams int) time.Duration {
+	const lastTryBefore = 5 * time.Second
+	timeout, _ := time.ParseDuration(cmp.Or(directive.Last("read_timeout"), "2s")) // forward has checked both
+	tries, _ := strconv.Atoi(cmp.Or(directive.Last("max_connect_attempts"), strconv.Itoa(2*upstreams)))
+	fit := int((lastTryBefore + timeout - 1) / timeout)
+	return time.Duration(min(cmp.Or(tries, fit), fit)) * timeout
 }
 
 // Stop ends the health checks. forward closes its sockets when it is garbage collected.
