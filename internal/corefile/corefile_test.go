@@ -13,7 +13,30 @@ import (
 func parseText(t *testing.T, keys, body, env string) (Block, error) {
 	blocks, err := caddyfile.Parse("Corefile", strings.NewReader(keys+" {\n"+body+"\n}"), nil)
 	require.NoError(t, err)
-	return ParseBlock("Corefile", blocks[0], env)
+	return ParseBlock("Corefile", blocks[0], variable(FallbackEnv, env))
+}
+
+func variable(name, value string) func(string) string {
+	return func(asked string) string { return map[string]string{name: value}[asked] }
+}
+
+func TestCoalesce(t *testing.T) {
+	parse := func(body, env string) (Block, error) {
+		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+body+"\n}"), nil)
+		require.NoError(t, err)
+		return ParseBlock("Corefile", blocks[0], variable(CoalesceEnv, env))
+	}
+	for input, want := range map[[2]string]bool{
+		{"loop", ""}: true, {"loop", "on"}: true, {"loop", "off"}: false, {"loop", "False\n"}: false, {"loopguard { coalesce off }", "on"}: false,
+	} {
+		block, err := parse(input[0], input[1])
+		require.NoError(t, err)
+		require.Equal(t, want, block.Guard.Coalesce, input)
+	}
+	_, err := parse("loop", "of")
+	require.ErrorContains(t, err, `LOOPGUARD_COALESCE: bad value "of": set it to off`)
+	_, err = parse("loopguard {\ncoalesce\n}", "")
+	require.ErrorContains(t, err, "Corefile:3 - write coalesce off")
 }
 
 func mustParse(t *testing.T, keys, body, env string) Block {
@@ -34,7 +57,7 @@ func fallbacksOf(f Forward) string {
 
 func TestGuardOptions(t *testing.T) {
 	bare := mustParse(t, ".", "loop", "").Guard
-	require.Equal(t, &Guard{Position: Position{"Corefile", 2}, Interval: 30 * time.Second, APISync: true}, bare)
+	require.Equal(t, &Guard{Position: Position{"Corefile", 2}, Interval: 30 * time.Second, APISync: true, Coalesce: true}, bare)
 	require.Nil(t, mustParse(t, ".", "forward . 192.0.2.1", "").Guard)
 
 	block := mustParse(t, ".", `loop
@@ -142,7 +165,7 @@ func FuzzParseBlock(f *testing.F) {
 		if err != nil || len(blocks) == 0 {
 			return
 		}
-		block, err := ParseBlock("Corefile", blocks[0], env)
+		block, err := ParseBlock("Corefile", blocks[0], variable(FallbackEnv, env))
 		if err != nil {
 			var located *Error
 			require.ErrorAs(t, err, &located)

@@ -70,6 +70,11 @@ func TestAPISync(t *testing.T) {
 			c.first.Metrics.Value, c.first.Denied.Err = nil, errors.New("subjectaccessreviews is forbidden")
 			c.log(3*time.Minute, `[WARNING] plugin/loopguard: Kubernetes API https://10.96.0.1:443 is syncing: pods: forbidden (`+advice.MissingPermission("list and watch", "pods", "")+`). Grant it.`)
 		}, []string{"error rbac-missing", "error api-unsynced", "warning check-skipped"}, []string{"--resource=pods "}},
+		"ours, a rule from the log's fields": {func(c cluster) {
+			c.runOurs()
+			c.first.Metrics.Value, c.first.Denied.Err = nil, errors.New("subjectaccessreviews is forbidden")
+			c.log(3*time.Minute, coded("Any words. code=api-sync state=syncing reasons=forbidden denied=watch:endpointslices.discovery.k8s.io"))
+		}, []string{"error rbac-missing", "error api-unsynced", "warning check-skipped"}, []string{"--resource=endpointslices.discovery.k8s.io "}},
 		"ours, by the log": {func(c cluster) {
 			c.runOurs()
 			c.first.Metrics.Value = nil

@@ -14,6 +14,7 @@ var (
 	noUpstreamLine = regexp.MustCompile(`^(?:no upstream for zone "([^"]*)": (.*)|zone "([^"]*)" has an upstream again)`)
 	apiStateLine   = regexp.MustCompile(`^Kubernetes API \S+ is (syncing|synced|stale)\b`)
 	apiReasonPart  = regexp.MustCompile(`: ([a-z_]+) \(`)
+	apiDeniedPart  = regexp.MustCompile(`no permission to (list and watch|list|watch) ([a-z]+) in API group "([a-z0-9.-]*)"`)
 	suspectedLine  = regexp.MustCompile(`^\[\w+\] plugin/loopguard: (?:forwarding loop suspected for zone "([^"]*)"|no unproved loop is suspected)`)
 	serverName     = regexp.MustCompile(`%[^\]:]*`)
 )
@@ -34,11 +35,14 @@ func parseFirstRelease(text string) logline.Line {
 		return logline.New(logline.NoUpstream, text, "zone", m[1]).With(servingFields(m[2])...)
 	}
 	if m := apiStateLine.FindStringSubmatch(text); m != nil {
-		var reasons []string
+		var reasons, denied []string
 		for _, part := range apiReasonPart.FindAllStringSubmatch(text, -1) {
 			reasons = append(reasons, part[1])
 		}
-		return logline.New(logline.APISync, text, "state", m[1], "reasons", strings.Join(reasons, ","))
+		for _, part := range apiDeniedPart.FindAllStringSubmatch(text, -1) {
+			denied = append(denied, part[1]+":"+part[2]+"."+part[3])
+		}
+		return logline.New(logline.APISync, text, "state", m[1], "reasons", strings.Join(reasons, ","), "denied", strings.Join(denied, ","))
 	}
 	return logline.Line{}
 }

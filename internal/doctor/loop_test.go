@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	fatalLine    = `[FATAL] plugin/loop: Loop (127.0.0.1:55953 -> :53) detected for zone ".", see https://coredns.io/plugins/loop#troubleshooting. Query: "HINFO 45.67."`
-	overflow     = `[ERROR] plugin/errors: 5 www.example.test. A: concurrent queries exceeded maximum 1000`
+	fatalLine = `[FATAL] plugin/loop: Loop (127.0.0.1:55953 -> :53) detected for zone ".", see https://coredns.io/plugins/loop#troubleshooting. Query: "HINFO 45.67."`
+	overflow  = `[ERROR] plugin/errors: 5 www.example.test. A: concurrent queries exceeded maximum 1000`
+	// These two are as the first release wrote them.
 	stubLoopLine = `[WARNING] plugin/loopguard: forwarding loop: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) leads back to this server for zone ".". Using fallback 192.0.2.53:53. That address is the stub.`
 	stubGoneLine = `[INFO] plugin/loopguard: loop gone: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) was removed or has stopped leading back to this server for zone ".". Using upstream 127.0.0.53:53.`
 	dialled      = `coredns_proxy_conn_cache_misses_total{to="192.0.2.1:53"} 3`
@@ -89,6 +90,14 @@ func TestLoopsOnStock(t *testing.T) {
 	})
 }
 
+func coded(line string) string { return "[WARNING] plugin/loopguard: " + line }
+
+// keptLine has a sentence that says the opposite of its fields, to show which one counts.
+func keptLine(clients string) string {
+	return coded("Using fallback 192.0.2.53:53. code=forwarding-loop to=127.0.0.53:53 role=upstream file=/etc/resolv.conf line=3 zone=. " +
+		"serving=looping using=127.0.0.53:53 clients=" + clients + " cause=resolved-stub")
+}
+
 func TestLoopsOnOurs(t *testing.T) {
 	ours := func(log string, metrics ...string) func(cluster) {
 		return func(c cluster) {
@@ -102,12 +111,20 @@ func TestLoopsOnOurs(t *testing.T) {
 	const fallback, usable, unusable = `coredns_loopguard_fallback_active{zone="."} 1`, `coredns_loopguard_usable_upstreams{zone="."} 1`, `coredns_loopguard_usable_upstreams{zone="."} 0`
 	loopError, loopWarning := []string{"error forward-loop"}, []string{"warning forward-loop"}
 	runScenarios(t, map[string]scenario{
-		"with a fallback":       {ours(stubLoopLine, stubLooping, fallback, usable), loopWarning, []string{"127.0.0.53:53 (loops)  active", "dnsPolicy: Default", "resolvConf: /run/systemd"}},
-		"with another upstream": {ours("", stubLooping, usable), loopWarning, []string{"no query fails"}},
-		"with nothing":          {ours("", stubLooping, unusable), loopError, []string{"SERVFAIL"}},
-		"by the log alone":      {ours(stubLoopLine), loopWarning, []string{"answers from the fallback"}},
-		"gone, by the log":      {cause: ours(stubLoopLine + "\n" + stubGoneLine)},
-		"gone, by the metrics":  {cause: ours(stubLoopLine, usable)},
+		"kept, and failing":              {ours(keptLine("failing"), stubLooping, unusable), loopError, []string{"SERVFAIL"}},
+		"kept, and answering":            {ours(keptLine("failing"), stubLooping, usable), loopWarning, []string{"stays in use"}},
+		"kept and failing, by the log":   {ours(keptLine("answered") + "\n" + keptLine("failing")), loopError, nil},
+		"kept and answering, by the log": {ours(keptLine("failing") + "\n" + keptLine("answered")), loopWarning, []string{"stays in use"}},
+		"gone, by its field":             {cause: ours(keptLine("failing") + "\n" + coded("Any words. code=forwarding-loop to=127.0.0.53:53 zone=. state=ended"))},
+		"resolved's own setting":         {ours(strings.Replace(keptLine("failing"), "resolved-stub", "resolved-dns", 1)), loopError, []string{"DNS=", "resolvectl status"}},
+		"no upstream, by its field":      {ours(coded("Any words. code=no-upstream zone=. serving=none clients=failing")), []string{"error no-upstream"}, nil},
+		"stale, by its field":            {ours(coded("Any words. code=api-sync state=stale reasons=refused,tls")), []string{"error api-stale"}, []string{"Cause: refused, tls."}},
+		"with a fallback":                {ours(stubLoopLine, stubLooping, fallback, usable), loopWarning, []string{"127.0.0.53:53 (loops)  active", "dnsPolicy: Default", "resolvConf: /run/systemd"}},
+		"with another upstream":          {ours("", stubLooping, usable), loopWarning, []string{"Clients still get answers"}},
+		"with nothing":                   {ours("", stubLooping, unusable), loopError, []string{"SERVFAIL"}},
+		"by the log alone":               {ours(stubLoopLine), loopWarning, []string{"answers from the fallback"}},
+		"gone, by the log":               {cause: ours(stubLoopLine + "\n" + stubGoneLine)},
+		"gone, by the metrics":           {cause: ours(stubLoopLine, usable)},
 		"for one type": {ours(`[WARNING] plugin/loopguard: forwarding loop: upstream 192.0.2.1:53 (/etc/resolv.conf line 1) leads back to this server for zone "." type HTTPS. Answering SERVFAIL (add a fallback).`,
 			`coredns_loopguard_upstream_looping{zone=".",type="HTTPS",to="192.0.2.1:53"} 1`, usable), loopError, []string{`zone "." HTTPS`, "dnsmasq or router"}},
 		"through Docker's resolver":            {ours(strings.Replace(stubLoopLine, "127.0.0.53", "127.0.0.11", 1)), loopWarning, []string{"echo 'nameserver 192.0.2.53' | sudo tee -a /etc/kubernetes/resolv.conf"}},
@@ -122,7 +139,7 @@ func TestLoopsOnOurs(t *testing.T) {
 
 // FuzzLog holds that no log, whatever a client has made CoreDNS write, breaks a check.
 func FuzzLog(f *testing.F) {
-	for _, line := range []string{fatalLine, overflow, stubLoopLine, forbiddenLine, timedOut("a.", "[::1]:53"), "Corefile:1 - Unknown directive ''"} {
+	for _, line := range []string{fatalLine, overflow, stubLoopLine, keptLine("failing"), forbiddenLine, timedOut("a.", "[::1]:53"), "Corefile:1 - Unknown directive ''"} {
 		f.Add(line, true)
 		f.Add(line, false)
 	}

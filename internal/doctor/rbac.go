@@ -9,24 +9,29 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
-// The API server's refusal as client-go logs it, and as loopguard words it.
-var refusal = regexp.MustCompile(`(?:cannot (list|watch) resource \\?"([a-z]+)\\?"|no permission to (list and watch|list|watch) ([a-z]+)) in API group \\?"([a-z0-9.-]*)\\?"`)
+// The API server's refusal, as client-go logs it.
+var refusal = regexp.MustCompile(`cannot (list|watch) resource \\?"([a-z]+)\\?" in API group \\?"([a-z0-9.-]*)\\?"`)
 
 // loggedRefusals are the permissions that the replica still complains of.
-func (e exam) loggedRefusals(r *survey.Replica) []survey.Permission {
-	log := r.Log.Value.Since(e.Now.Add(-retryWindow))
-	if line, state := r.Log.Value.Last(apiStateLine); state != nil {
-		log = survey.Log{line}
+func (e exam) loggedRefusals(r *survey.Replica) (refused []survey.Permission) {
+	if line, found := lastGuardLine(r.Log.Value, logline.APISync); found {
+		for denied := range strings.SplitSeq(line.Get("denied"), ",") {
+			if verb, name, ok := strings.Cut(denied, ":"); ok {
+				resource, group, _ := strings.Cut(name, ".")
+				refused = append(refused, survey.Permission{Verb: verb, Resource: resource, Group: group})
+			}
+		}
+		return refused
 	}
-	var refused []survey.Permission
-	for _, line := range log {
-		if !clientGoLine.MatchString(line.Text) && !apiStateLine.MatchString(line.Text) {
+	for _, line := range r.Log.Value.Since(e.Now.Add(-retryWindow)) {
+		if !clientGoLine.MatchString(line.Text) {
 			continue
 		}
 		for _, groups := range refusal.FindAllStringSubmatch(line.Text, -1) {
-			refused = appendNew(refused, survey.Permission{Verb: groups[1] + groups[3], Resource: groups[2] + groups[4], Group: groups[5]})
+			refused = appendNew(refused, survey.Permission{Verb: groups[1], Resource: groups[2], Group: groups[3]})
 		}
 	}
 	return refused

@@ -3,6 +3,7 @@ package apisync
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/loopguard/loopguard/internal/advice"
@@ -62,6 +63,7 @@ type Problem struct {
 type Status struct {
 	State       State
 	Problems    []Problem            // sorted; empty while Synced
+	Denied      []string             // the permissions that the Problems lack, each as VERB:RESOURCE.GROUP; sorted
 	LastContact map[string]time.Time // by resource; zero if there has been none
 }
 
@@ -77,6 +79,11 @@ func (t *Tracker) Status(hasSynced bool, now time.Time) Status {
 		if failure != (Failure{}) {
 			status.Problems = append(status.Problems, Problem{id.Resource, failure})
 		}
+		if failure.Reason == advice.Forbidden {
+			for verb := range strings.SplitSeq(s.deniedVerbs(), " and ") {
+				status.Denied = append(status.Denied, verb+":"+strings.TrimSuffix(id.Resource+"."+id.Group, "."))
+			}
+		}
 		allWatching, allSteady, overdue = allWatching && s.watching(), allSteady && s.steady(now), overdue || late
 	}
 	if len(t.streams) == 0 && now.Sub(t.started) >= replyPatience {
@@ -91,12 +98,13 @@ func (t *Tracker) Status(hasSynced bool, now time.Time) Status {
 		t.state = Synced
 	}
 	if status.State = t.state; t.state == Synced {
-		status.Problems = nil
+		status.Problems, status.Denied = nil, nil
 	}
 	slices.SortFunc(status.Problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Detail, b.Detail), cmp.Compare(a.Resource, b.Resource))
 	})
-	status.Problems = slices.Compact(status.Problems)
+	slices.Sort(status.Denied)
+	status.Problems, status.Denied = slices.Compact(status.Problems), slices.Compact(status.Denied)
 	return status
 }
 

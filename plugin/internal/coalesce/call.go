@@ -12,8 +12,10 @@ const (
 	promptAttempts = 2
 	// spacing separates later attempts. A loop's copy returns sooner than this, so it waits and the loop ends.
 	spacing = 100 * time.Millisecond
-	// freeSends covers two queries with forward's retry of each, and their clients' own retries. Every
-	// send past these makes one later copy wait, which ends a loop that is slower than spacing too.
+	// After freeAttempts, each send makes one later copy wait, which ends a loop that is slower than
+	// spacing too. With more, such a loop would bring a query back over 10 times.
+	freeAttempts = 5
+	// freeSends bounds forward's retries: it covers the prompt attempts' three tries each.
 	freeSends = 6
 )
 
@@ -60,7 +62,6 @@ func (c *call) wantsAttempt(now time.Time) bool {
 }
 
 func (c *call) start(now time.Time) {
-	c.countSend(now)
 	a := &c.first
 	if c.started > 0 {
 		a = new(attempt)
@@ -68,10 +69,11 @@ func (c *call) start(now time.Time) {
 	*a = attempt{call: c, index: c.started, began: now, lastTry: now, tried: a.tried[:0]}
 	c.latest = a
 	c.started++
+	c.countSend(now)
 }
 
 func (c *call) countSend(now time.Time) {
-	if c.sends, c.lastSend = c.sends+1, now; c.sends >= freeSends {
+	if c.sends, c.lastSend = c.sends+1, now; c.started >= freeAttempts || c.remembered {
 		c.skipsOwed++
 	}
 }

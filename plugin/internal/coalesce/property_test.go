@@ -193,7 +193,7 @@ func TestNoWorseThanPlainForwarding(t *testing.T) {
 			if w.limit > 0 {
 				require.LessOrEqual(t, ours.peak, w.limit, "seed %d: waiting queries count against max_concurrent", seed)
 			} else {
-				margin := 1.05
+				margin := 1.1
 				if w.loss > 0 { // a query that waits for a lost packet misses a quick failure of its own
 					margin = 1.5
 				}

@@ -3,10 +3,11 @@ package probe
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
+
+	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
 
 // Other releases read this layout.
@@ -18,7 +19,7 @@ func TestNameLayout(t *testing.T) {
 
 func TestNamesSurviveAChangeOfCase(t *testing.T) {
 	for _, zone := range []string{".", "example.org.", DeepestZone(strings.Repeat("A.", 127))} {
-		name := NewName(zone, 7, false)
+		name := Name{Zone: zone, Upstream: 7}
 		_, valid := dns.IsDomainName(name.String())
 		require.True(t, valid)
 		parsed, ok := Parse(strings.ToUpper(name.String()))
@@ -29,8 +30,8 @@ func TestNamesSurviveAChangeOfCase(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add(NewName(".", 1, true).String())
-	f.Add(NewName("example.org.", 1, false).String())
+	f.Add(Name{Zone: ".", Upstream: 1, HasAlternative: true}.String())
+	f.Add(Name{Zone: "example.org."}.String())
 	f.Fuzz(func(t *testing.T, qname string) {
 		if name, ok := Parse(qname); ok {
 			again, ok := Parse(name.String())
@@ -40,24 +41,14 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
-func TestRelayLimits(t *testing.T) {
-	var relays Relays
-	now, name := time.Now(), NewName(".", 0, false)
-	require.Equal(t, Relay, relays.Decide(name, now))
-	require.Equal(t, AnswerOnly, relays.Decide(name, now), "a duplicate")
-	var walk []Decision
-	for range 8 {
-		name.Hops += 3
-		walk = append(walk, relays.Decide(name, now))
+func TestRepliesKeepTheirMeaningThroughARelay(t *testing.T) {
+	r := Name{Zone: "."}.Query(dns.TypeMX)
+	for _, reply := range []Reply{{Kind: verdict.Failure}, {Kind: verdict.Clean}, {Kind: verdict.Clean, Marked: true}, {Kind: verdict.Clean, Own: true}} {
+		wire, err := Answer(r, reply).Pack()
+		require.NoError(t, err)
+		var m dns.Msg
+		require.NoError(t, m.Unpack(wire))
+		require.Equal(t, reply, Read(&m))
 	}
-	require.Equal(t, []Decision{RelayAndTest, Relay, Relay, Relay, Relay, Relay, Relay, AnswerOnly}, walk)
-
-	relayed := 0
-	for i := range 60_000 { // a flood, for a minute
-		if relays.Decide(NewName(".", 0, false), now.Add(time.Duration(i)*time.Millisecond)) == Relay {
-			relayed++
-		}
-		require.LessOrEqual(t, len(relays.recent), maxForeignNonces)
-	}
-	require.InDelta(t, relayBurst+60*relaysPerSecond, relayed, 50)
+	require.Equal(t, Reply{Kind: verdict.Failure}, Read(Answer(r, Read(nil))))
 }

@@ -54,7 +54,8 @@ func (a *API) Update(log Logger, status apisync.Status, now time.Time) {
 	a.status.Store(&status)
 
 	isNew := func(p apisync.Problem) bool { return !slices.Contains(a.told, p) }
-	line := logline.New(logline.APISync, a.describe(status), "state", string(status.State), "api", a.address).With(problemFields(status.Problems)...)
+	line := logline.New(logline.APISync, a.describe(status), "state", string(status.State), "api", a.address).
+		With(problemFields(status.Problems)...).With("denied", strings.Join(status.Denied, ","))
 	switch {
 	case status.State != a.state:
 		a.state, a.told, a.since = status.State, nil, now

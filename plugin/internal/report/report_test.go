@@ -1,6 +1,7 @@
 package report
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -21,33 +22,66 @@ type lines []string
 func (l *lines) Info(v ...any)    { *l = append(*l, "I "+fmt.Sprint(v...)) }
 func (l *lines) Warning(v ...any) { *l = append(*l, "W "+fmt.Sprint(v...)) }
 
-func plans(loopingZones ...string) []route.Plan {
+func state(withFallback bool, loopingZones ...string) State {
 	stub := corefile.ParseTarget("127.0.0.53", corefile.Position{File: "/etc/resolv.conf", Line: 3})
 	stub.Path = "/etc/resolv.conf"
 	var verdicts []verdict.Key
 	for _, zone := range loopingZones {
 		verdicts = append(verdicts, verdict.Key{Forward: "f", Upstream: stub.Spec(), Zone: zone})
 	}
-	return []route.Plan{route.Compile(route.Forward{ID: "f", Zone: ".", Scopes: []string{"."}, Upstreams: []corefile.Target{stub},
-		Fallbacks: []corefile.Fallback{{To: []corefile.Target{corefile.ParseTarget("192.0.2.53", corefile.Position{})}}}}, verdicts)}
+	forward := route.Forward{ID: "f", Zone: ".", Scopes: []string{"."}, Upstreams: []corefile.Target{stub}}
+	if withFallback {
+		forward.Fallbacks = []corefile.Fallback{{To: []corefile.Target{corefile.ParseTarget("192.0.2.53", corefile.Position{})}}}
+	}
+	return State{Plans: route.Plans{route.Compile(forward, verdicts)}}
 }
 
 func TestLoopIsLoggedOnceThenEveryFiveMinutes(t *testing.T) {
 	var log lines
-	var loops Loops
-	start := time.Now()
-	require.Len(t, loops.Sync(&log, plans("org."), start), 1)
+	block, start := NewCollector().AddBlock(Site{}, advice.Surroundings{}, &log), time.Now()
+	block.Sync(start, state(true, "org."))
 	log = nil
 	for second := 0; second <= 660; second += 5 {
-		require.Empty(t, loops.Sync(&log, plans("."), start.Add(time.Duration(second)*time.Second)), "it is the same loop, grown")
+		block.Sync(start.Add(time.Duration(second)*time.Second), state(true, "."))
 	}
-	loops.Sync(&log, plans(), start.Add(time.Hour))
+	block.Sync(start.Add(time.Hour), state(true))
 
-	const line = `W forwarding loop: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) leads back to this server for zone ".". Using fallback 192.0.2.53:53. ` +
-		`That address is systemd-resolved's stub: set the kubelet's resolvConf to /run/systemd/resolve/resolv.conf and recreate this pod. ` + advice.OtherPods
+	text := `W forwarding loop: upstream 127.0.0.53:53 (/etc/resolv.conf line 3) leads back to this server for zone ".". Using fallback 192.0.2.53:53. ` +
+		advice.SystemdResolved.Fix(advice.InKubernetes) + " " + advice.OtherPods
+	const subject = " code=forwarding-loop to=127.0.0.53:53 role=upstream file=/etc/resolv.conf line=3 zone=."
+	const fields = subject + " serving=fallback using=192.0.2.53:53 clients=answered cause=resolved-stub"
 	require.Len(t, log, 4)
-	require.Equal(t, lines{line, line + " This has lasted 5m0s.", line + " This has lasted 10m0s."}, log[:3])
-	require.Regexp(t, `^I loop gone: .*Using upstream 127.0.0.53:53`, log[3])
+	require.Equal(t, lines{text + fields, text + " This has lasted 5m0s." + fields, text + " This has lasted 10m0s." + fields}, log[:3])
+	require.Regexp(t, `^I loop gone: .*Using upstream 127.0.0.53:53.`+subject+` state=ended serving=upstream`, log[3])
+}
+
+func TestLineFitsThePlace(t *testing.T) {
+	var log lines
+	NewCollector().AddBlock(Site{}, advice.Surroundings{Place: advice.Elsewhere}, &log).Sync(time.Now(), state(false, "."))
+	require.Len(t, log, 1)
+	require.NotRegexp(t, `(?i)kubelet|\bpods?\b|dnsPolicy|fallback`, log[0])
+	require.Contains(t, log[0], " serving=looping using=127.0.0.53:53 clients=failing ")
+}
+
+func TestChangingFaultDoesNotFloodTheLog(t *testing.T) {
+	var log lines
+	block, start := NewCollector().AddBlock(Site{}, advice.Surroundings{}, &log), time.Now()
+	for second := range 600 {
+		now := state(false, ".")
+		now.Plans[0].Rules[0].Recent.Add(second%2 == 1)
+		block.Sync(start.Add(time.Duration(second)*time.Second), now)
+	}
+	require.Contains(t, log[1], "clients=answered")
+	require.Len(t, log, changeBurst+9)
+}
+
+func TestUnbuiltProberIsAWarning(t *testing.T) {
+	var log lines
+	broken := state(true)
+	broken.ProberErrors = map[corefile.Target]error{broken.Plans[0].Upstreams[0]: errors.New("unknown property")}
+	NewCollector().AddBlock(Site{}, advice.Surroundings{}, &log).Sync(time.Now(), broken)
+	require.Len(t, log, 1)
+	require.Regexp(t, `^W cannot probe 127.0.0.53:53 .*unknown property.* code=cannot-probe to=127.0.0.53:53 `, log[0])
 }
 
 func TestAPIIsLoggedOnceForEachChange(t *testing.T) {
@@ -67,16 +101,16 @@ func TestAPIIsLoggedOnceForEachChange(t *testing.T) {
 
 	require.Len(t, log, 3)
 	require.Contains(t, log[0], "W Kubernetes API https://10.96.0.1:443 is stale: namespaces, services: refused (connection refused). Check that")
-	require.Regexp(t, `stale: services: refused.* This has lasted 5m0s.$`, log[1])
-	require.Equal(t, "I Kubernetes API https://10.96.0.1:443 is synced.", log[2])
+	require.Regexp(t, `stale: services: refused.* This has lasted 5m0s. code=api-sync state=stale api=https://10.96.0.1:443 reasons=refused resources=services$`, log[1])
+	require.Equal(t, "I Kubernetes API https://10.96.0.1:443 is synced. code=api-sync state=synced api=https://10.96.0.1:443", log[2])
 }
 
 func TestCountersOutliveABlockButNotTheirUpstream(t *testing.T) {
 	collector, site := NewCollector(), Site{Servers: []string{"dns://:53"}, View: "v"}
-	old, current := collector.AddLoops(site), collector.AddLoops(site)
-	old.Publish(plans("."))
-	current.Publish(plans("."))
-	old.CountLoop("127.0.0.53:53")
+	old, current := collector.AddBlock(site, advice.Surroundings{}, new(lines)), collector.AddBlock(site, advice.Surroundings{}, new(lines))
+	old.Sync(time.Now(), state(true, "org."))
+	current.Adopt(old)
+	current.Sync(time.Now(), state(true, ".")) // the same loop, grown
 	old.Close()
 	require.NoError(t, testutil.CollectAndCompare(collector, strings.NewReader(`
 		# HELP coredns_loopguard_loops_detected_total Loops proved.

@@ -67,13 +67,40 @@ func TestPlanProperties(t *testing.T) {
 				}
 			}
 			rule := plan.Rule(name, qtype)
+			require.Equal(t, len(want) == 0 && len(forward.Upstreams) > 0, rule.Source == LastResort)
+			if len(want) == 0 {
+				want = forward.Upstreams
+			}
 			require.ElementsMatch(t, want, rule.To, "seed %d: %s %d", seed, name, qtype)
 			require.Equal(t, len(want) == 0, rule.Source == Nobody)
 			require.Equal(t, len(innocent(forward.Upstreams)) > 0, rule.Source == Own)
 			sources[rule.Source]++
 		}
 	}
-	require.Len(t, sources, 4, "the generator reaches every case")
+	require.Len(t, sources, 5, "the generator reaches every case")
+}
+
+func TestLastResortIsUsableWhileItAnswersMostQueries(t *testing.T) {
+	upstream := corefile.ParseTarget("::1", corefile.Position{})
+	compile := func() Plans {
+		forward := Forward{ID: "f", Zone: ".", Scopes: []string{"."}, Upstreams: []corefile.Target{upstream}}
+		return Plans{Compile(forward, []verdict.Key{{Forward: "f", Upstream: upstream.Spec(), Zone: "."}})}
+	}
+	before, after := compile(), compile()
+	rule := before[0].Rule("a.", dns.TypeA)
+	require.Zero(t, rule.Usable(), "it has answered nothing yet")
+	for i := range 100 {
+		rule.Recent.Add(i%4 != 3)
+		require.Equal(t, 1, rule.Usable())
+	}
+
+	after.KeepRecent(before)
+	rule = after[0].Rule("a.", dns.TypeA)
+	require.Equal(t, 1, rule.Usable())
+	for range 16 {
+		rule.Recent.Add(false)
+	}
+	require.Zero(t, rule.Usable())
 }
 
 func TestEveryUpstreamAndFallbackIsProbedInItsZone(t *testing.T) {

@@ -43,6 +43,26 @@ func TestVerdictsGrowOnlyByProof(t *testing.T) {
 	require.False(t, l.Covers(root))
 }
 
+func TestTwoWitnessesStandForTheRoot(t *testing.T) {
+	l := NewLedger()
+	for _, zone := range []string{"lan.", "consul.", "arpa.", "org."} {
+		l.Convict(proof(zone, dns.TypeA), start)
+	}
+	require.Len(t, l.Keys(), 4, "a router may send several private top-level names back")
+	l.Convict(proof("net.", dns.TypeA), start)
+	require.Equal(t, []Key{root}, l.Keys())
+	l.Convict(proof("net.", dns.TypeTXT), start)
+	l.Convict(proof("com.", dns.TypeTXT), start)
+	require.Equal(t, []Key{root.With(".", AllTypes)}, l.Keys())
+
+	require.Equal(t, -1, secondsToAcquit(l, 0, Clean), "the root probe never came back, so its replies say nothing")
+	check := l.Test(l.Keys()[0])
+	require.Equal(t, root.With("com.", dns.TypeA), check)
+	for i := range cleanToAcquit {
+		require.Equal(t, i == cleanToAcquit-1, l.Observe(check, Clean, at(2000), at(2000)))
+	}
+}
+
 func TestAcquittal(t *testing.T) {
 	for _, c := range []struct {
 		replies []Reply
@@ -104,7 +124,7 @@ func TestLedgerProperties(t *testing.T) {
 		require.LessOrEqual(t, len(keys), MaxNarrow)
 		for _, key := range keys {
 			require.False(t, slices.ContainsFunc(keys, func(other Key) bool { return other != key && other.Covers(key) }), "seed %d", seed)
-			require.True(t, slices.ContainsFunc(proved, func(p Key) bool { return p.Covers(key.Test()) }), "seed %d: %v has no proof", seed, key)
+			require.True(t, slices.ContainsFunc(proved, func(p Key) bool { return p.Covers(l.Test(key)) }), "seed %d: %v has no proof", seed, key)
 		}
 	}
 }
