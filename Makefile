@@ -6,7 +6,7 @@ export CGO_ENABLED := 0
 GO_FLAGS := -trimpath -tags grpcnotrace
 
 .DEFAULT_GOAL := help
-.PHONY: help build generate demo test test-race test-system test-cluster soak fuzz bench lint clean
+.PHONY: help build generate demo test race-binary test-race test-system test-cluster soak fuzz bench lint clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-13s %s\n", $$1, $$2}'
@@ -25,8 +25,12 @@ demo: ## Watch CoreDNS survive a forwarding loop, on loopback
 test: ## Unit tests, and the real binary on loopback (needs only Go)
 	go test $(GO_FLAGS) -count=1 -parallel 8 -timeout 20m ./...
 
-test-race: ## The unit tests with the race detector (needs a C compiler)
+race-binary:
+	CGO_ENABLED=1 go build $(GO_FLAGS) -race -o bin/test/race ./coredns_build/coredns
+
+test-race: race-binary ## The unit tests and the binary on loopback, with the race detector (needs a C compiler)
 	CGO_ENABLED=1 go test $(GO_FLAGS) -race -count=1 ./plugin/... ./internal/...
+	LOOPGUARD_TEST_OURS=$(CURDIR)/bin/test/race go test $(GO_FLAGS) -count=1 -parallel 4 -timeout 20m ./test
 
 test-system: test-deploy ## Namespaces, dnsmasq, unbound, kube-apiserver and Prometheus (root)
 	go test $(GO_FLAGS) -tags grpcnotrace,system -count=1 -parallel 3 -timeout 25m -v ./test/system
@@ -41,8 +45,7 @@ bench: ## Speed and memory beside stock CoreDNS, about 10 minutes (root)
 	go test $(GO_FLAGS) -run '^$$' -bench . -count 3 ./plugin/internal/guard
 	go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 60m -v -run '^TestBench' ./test/system
 
-soak: ## Ten minutes of loops, reloads and load, with the race detector (root)
-	CGO_ENABLED=1 go build $(GO_FLAGS) -race -o bin/test/race ./coredns_build/coredns
+soak: race-binary ## Ten minutes of loops, reloads and load, with the race detector (root)
 	LOOPGUARD_TEST_OURS=$(CURDIR)/bin/test/race go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 20m -v -run '^TestSoak' ./test/system
 
 lint: export GOFLAGS += -trimpath

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -48,7 +49,19 @@ func TestEncryptionIsNotDowngraded(t *testing.T) {
 	require.Empty(t, plain.Seen(h.Under(".")))
 }
 
-// This pins the way in which loopguard takes over forward's setup. See forwarder.Source.StepInIfNeeded.
+func TestFallbackIsVerifiedByItsName(t *testing.T) {
+	t.Parallel()
+	for _, scheme := range []string{"tls", "https", "quic"} {
+		for host, want := range map[string]h.Who{"backup.example": h.Fallback, "127.0.0.1": h.ServFail} {
+			cert, s, backup := h.NewCert(t, h.Tomorrow(), host), h.NewServer(t), h.NewServer(t)
+			backup.Start(backup.Block(scheme+"://.", "tls %s %s\nforward . %s", cert.File, cert.KeyFile, upstream(t, h.Fallback)))
+			s.Env = []string{"SSL_CERT_FILE=" + cert.File}
+			s.Serve("loopguard {\nfallback %s://%s\n}\nforward . /dev/null", scheme, strings.Replace(backup.Addr, ":", "%backup.example:", 1))
+			require.Equal(t, want, askName(s, "example.org", h.Patience)(), "%s with a certificate for %s", scheme, host)
+		}
+	}
+}
+
 func TestEmptyResolvConf(t *testing.T) {
 	t.Parallel()
 	s := h.NewServer(t)

@@ -29,6 +29,18 @@ func TestHotNameSharesOneAnswer(t *testing.T) {
 	require.Empty(t, s.Lines("plugin/loopguard"))
 }
 
+func TestCoalesceOff(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string][2]string{"option": {"loopguard { coalesce off }", ""}, "variable": {"loop", "off"}} {
+		s, slow := h.NewServer(t), h.NewMock(t, h.After(time.Second, h.AnswerAs(h.Primary)))
+		s.Env = []string{"LOOPGUARD_COALESCE=" + c[1]}
+		s.Serve("%s\nforward . %s {\nread_timeout 30s\n}", c[0], slow.Addr)
+		require.Equal(t, tally{h.Primary: 50}, h.Tally(50, 2*time.Millisecond, askName(s, h.Unique("example.org"), h.Patience)), name)
+		require.Len(t, slow.Seen(h.FromClient), 50, name)
+		require.EqualValues(t, 0, s.Metric("queries_total", "action=shared"), name)
+	}
+}
+
 func TestCopiesDoNotWaitForALostPacket(t *testing.T) {
 	t.Parallel()
 	s, relay := h.NewServer(t), h.NewMock(t, h.Drop)
@@ -36,8 +48,7 @@ func TestCopiesDoNotWaitForALostPacket(t *testing.T) {
 	var lost atomic.Int32
 	relay.Set(h.If(func(q dns.Question) bool { return h.FromClient(q) && lost.Add(1) <= 2 }, h.Drop, h.AnswerAs(h.Primary)))
 	hot := h.Unique("example.org")
-	// Only the first asker is left to forward's own retry, as it is in stock CoreDNS.
-	require.Equal(t, tally{h.Primary: 19, h.Timeout: 1}, h.Tally(20, 10*time.Millisecond, func() h.Who {
+	require.Equal(t, tally{h.Primary: 20}, h.Tally(20, 10*time.Millisecond, func() h.Who {
 		return h.Identify(h.Exchange(s.Addr, h.Query(hot, dns.TypeA), 3*time.Second))
 	}))
 }

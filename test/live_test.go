@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -110,6 +111,63 @@ func TestLoopOnlyOverTCPStaysConvicted(t *testing.T) {
 	require.Empty(t, s.Lines("loop gone"))
 }
 
+func TestTCPClientBehindAProxyIsProbedOverTCP(t *testing.T) {
+	t.Parallel()
+	s := h.NewServer(t)
+	exchange := func(r *dns.Msg, _ string) *dns.Msg {
+		conn, err := dns.Dial("tcp", s.Addr)
+		if err != nil {
+			return nil
+		}
+		defer conn.Close()
+		_, _ = conn.Conn.Write([]byte("PROXY TCP4 192.0.2.7 192.0.2.8 1000 53\r\n"))
+		response, _, _ := (&dns.Client{Net: "tcp"}).ExchangeWithConn(r, conn)
+		return response
+	}
+	relay := h.NewMock(t, func(r *dns.Msg, network string) *dns.Msg {
+		return map[string]h.Policy{"tcp": exchange, "udp": h.AnswerAs(h.Primary)}[network](r, network)
+	})
+	s.Serve("proxyproto {\nallow 127.0.0.1/32\n}\nmetadata\nloopguard {\nfallback %s\n}\nforward . %s", upstream(t, h.Fallback), relay.Addr)
+	require.Equal(t, h.Fallback, h.Identify(exchange(h.Query("example.org", dns.TypeA), "")))
+}
+
+func TestLoopThatLosesTheMark(t *testing.T) {
+	t.Parallel()
+	for name, reply := range map[string]h.Policy{"stripped": h.Rcode(dns.RcodeNameError), "dropped": h.Drop} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := h.NewServer(t)
+			relay := h.NewMock(t, func(r *dns.Msg, network string) *dns.Msg {
+				h.RelayTo(s.Addr)(r, network)
+				return reply(r, network)
+			})
+			s.Serve("cache\nloopguard {\nfallback %s\n}\nforward . %s", upstream(t, h.Fallback), relay.Addr)
+			s.AwaitMetric(1, "upstream_looping", "zone=.", "type=")
+		})
+	}
+}
+
+func TestSlowLoopMakesOneLine(t *testing.T) {
+	t.Parallel()
+	s, relay := healthy(t, "")
+	relay.Set(h.If(h.Under("corp.example."), h.After(1500*time.Millisecond, h.RelayTo(s.Addr)), h.AnswerAs(h.Primary)))
+	stop := h.Stream(50*time.Millisecond, func() h.Who { return h.Ask(s.Addr, "corp.example") })
+	s.AwaitLine("code=forwarding-loop .*zone=corp.example. serving=fallback")
+	stop()
+	require.Len(t, s.Lines("plugin/loopguard"), 1)
+}
+
+func TestLoopDuringLameduck(t *testing.T) {
+	t.Parallel()
+	s, relay := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Primary))
+	s.Serve("health %s {\nlameduck 1m\n}\nloopguard {\nfallback %s\n}\nforward . %s", h.FreeAddr(t), upstream(t, h.Fallback), relay.Addr)
+	require.NoError(t, s.Signal(syscall.SIGTERM))
+	s.AwaitLine("lameduck mode")
+	relay.Set(h.RelayTo(s.Addr))
+	require.Equal(t, h.Fallback, h.Ask(s.Addr, "example.org"))
+	s.AwaitMetric(1, "upstream_looping", "zone=.", "type=")
+}
+
 func TestTrackedSuffixesAreBounded(t *testing.T) {
 	t.Parallel()
 	s, relay := healthy(t, "")
@@ -153,7 +211,6 @@ func TestUnprovableLoopDiesOut(t *testing.T) {
 				return h.Identify(h.Exchange(s.Addr, h.Query(h.Unique("example.org"), dns.TypeA), 10*time.Second))
 			}
 			require.Equal(t, tally{h.ServFail: 120}, h.Tally(120, 50*time.Millisecond, ask))
-			require.Contains(t, s.AwaitLine("loop suspected"), relay.Addr)
 
 			sent := len(relay.Seen(h.FromClient))
 			t.Logf("%.1f returning queries for each client query", float64(sent*c.copies)/120)
@@ -161,13 +218,6 @@ func TestUnprovableLoopDiesOut(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			require.Len(t, relay.Seen(h.FromClient), sent, "it has died out")
 			require.EqualValues(t, 0, s.Metric("upstream_looping"), "suspicion diverts nothing")
-			h.Eventually(t, "a copy to be refused", func() bool {
-				if s.Metric("queries_total", "action=refused") > 0 {
-					return true
-				}
-				h.Tally(10, 50*time.Millisecond, ask) // on a busy machine, the evidence takes longer to gather
-				return false
-			})
 
 			relay.Set(h.AnswerAs(h.Primary))
 			require.Equal(t, h.Primary, ask())

@@ -112,6 +112,17 @@ func TestNoUpstreamLeftFailsWithReason(t *testing.T) {
 	}
 }
 
+func TestQueryGoesOnceRoundALoopThatIsKept(t *testing.T) {
+	t.Parallel()
+	s := h.NewServer(t)
+	relay := h.NewMock(t, h.RelayTo(s.Addr))
+	s.Serve("loop\nforward . %s", relay.Addr)
+	require.NotContains(t, s.AwaitLine("code=forwarding-loop .*serving=looping .*clients=failing"), "fallback")
+	require.Equal(t, tally{h.ServFail: 20}, h.AskMany(s.Addr, "example.org", 20))
+	require.Len(t, relay.Seen(h.FromClient), 20)
+	require.EqualValues(t, 20, s.Metric("queries_total", "action=refused"))
+}
+
 func TestPrivateZonesNeverReachTheGeneralFallback(t *testing.T) {
 	t.Parallel()
 	s, general := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Fallback))

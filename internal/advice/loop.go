@@ -111,7 +111,7 @@ func (c LoopCause) Fix(place Place) string {
 			return "That looks like the cluster DNS address, which leads to this server and its replicas. Take it out of the node's resolv.conf " +
 				"(with systemd-resolved, out of its DNS= setting), so that only real nameservers are left, and recreate this pod."
 		}
-		return "That looks like a cluster DNS address, and that cluster forwards to this server. Forward only the cluster's own zone to it."
+		return "That looks like a cluster DNS address. Forward these names to the real nameservers instead."
 	default:
 		return "That server (a dnsmasq, router or other forwarder) sends these queries back here, or a firewall rule redirects port 53 to this server. " +
 			"Stop that, or forward them somewhere else."

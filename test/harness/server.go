@@ -59,6 +59,22 @@ func NewServer(t testing.TB) *Server {
 	return &Server{Binary: Ours(t), Addr: FreeAddr(t), Metrics: FreeAddr(t), Dir: t.TempDir(), t: t}
 }
 
+// BesideStock runs a test twice, in parallel: with stock CoreDNS as the control, and with our binary.
+func BesideStock(t *testing.T, test func(t *testing.T, s *Server)) {
+	t.Parallel()
+	for name, binary := range map[string]func(testing.TB) string{"stock": Stock, "ours": Ours} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := NewServer(t)
+			s.Binary = binary(t)
+			test(t, s)
+		})
+	}
+}
+
+// IsStock reports whether the server is the control.
+func (s *Server) IsStock() bool { return s.Binary == Stock(s.t) }
+
 // Block returns a server block for zone on the server's address, with metrics. The body is a format.
 func (s *Server) Block(zone, body string, args ...any) string {
 	host, port, _ := net.SplitHostPort(s.Addr)
@@ -76,7 +92,7 @@ func (s *Server) Launch(corefile string) *Server {
 	s.t.Helper()
 	WriteFile(s.t, s.Dir, "Corefile", corefile)
 	cmd := exec.Command(s.Binary, "-conf", "Corefile")
-	cmd.Dir, cmd.Env = s.Dir, append(append(os.Environ(), "LOOPGUARD_FALLBACK="), s.Env...)
+	cmd.Dir, cmd.Env = s.Dir, append(append(os.Environ(), "LOOPGUARD_FALLBACK=", "LOOPGUARD_COALESCE=", "KUBERNETES_SERVICE_HOST="), s.Env...)
 	s.Process = Spawn(s.t, cmd)
 	return s
 }

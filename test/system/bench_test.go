@@ -5,6 +5,7 @@ package system
 import (
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
 	h "github.com/loopguard/loopguard/test/harness"
@@ -150,6 +152,53 @@ func TestBenchLoopUnderLoad(t *testing.T) {
 				discard(t, s)
 			}
 			t.Logf("%-20s %.0f of 36000 failed, peak RSS %s MiB", c.name, failures, spread(peaks))
+		}
+	})
+}
+
+// flood sends count queries for one name, at this rate, and does not read the responses.
+func flood(t *testing.T, s *h.Server, count, perSecond int, subnets bool) {
+	conn, err := dns.Dial("udp", s.Addr)
+	require.NoError(t, err)
+	defer conn.Close()
+	name, began := h.Unique("example.org"), time.Now()
+	for n := range count {
+		time.Sleep(time.Until(began.Add(time.Duration(n) * time.Second / time.Duration(perSecond))))
+		query := h.Query(name, dns.TypeA)
+		if subnets {
+			query.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{
+				&dns.EDNS0_SUBNET{Code: dns.EDNS0SUBNET, Family: 1, SourceNetmask: 24, Address: net.IPv4(10, byte(n>>8), byte(n), 0)},
+			}
+		}
+		require.NoError(t, conn.WriteMsg(query))
+	}
+}
+
+func TestBenchOutages(t *testing.T) {
+	h.Isolated(t, func(t *testing.T) {
+		upstream := h.MockAt(t, primaryIP+":53", h.Drop)
+		const uncached = "loop\nforward . %s"
+		for _, c := range []struct {
+			name, corefile string
+			policy         h.Policy
+			load           func(*h.Server)
+		}{
+			{"dead upstream, one busy name", usual, h.Drop, func(s *h.Server) { flood(t, s, 12000, 2000, false) }},
+			{"dead upstream, many names", usual, h.Drop, func(s *h.Server) {
+				h.Run(t, "dnsperf", "-s", "127.0.0.10", "-d", h.WriteFile(t, s.Dir, "queries", strings.Join(newNames(6000), " A\n")+" A\n"), "-Q", "1000", "-q", "4000", "-t", "1")
+			}},
+			{"one name with many subnets", uncached, h.After(500*time.Millisecond, h.AnswerAs(h.Primary)), func(s *h.Server) { flood(t, s, 5000, 1000, true) }},
+			{"SERVFAIL after 1 s", uncached, h.After(time.Second, h.Rcode(dns.RcodeServerFailure)), func(s *h.Server) { flood(t, s, 2500, 500, false) }},
+		} {
+			upstream.Set(h.If(h.FromClient, c.policy, h.AnswerAs(h.Primary)))
+			var peaks [2][]float64
+			for round := range 6 {
+				s := peer(t, []string{h.Stock(t), h.Ours(t)}[round%2], "127.0.0.10").Serve(c.corefile, primaryIP)
+				c.load(s)
+				peaks[round%2] = append(peaks[round%2], memoryMiB(t, s, "VmHWM"))
+				discard(t, s)
+			}
+			t.Logf("%-30s peak RSS, MiB: stock %s, ours %s", c.name, spread(peaks[0]), spread(peaks[1]))
 		}
 	})
 }

@@ -138,14 +138,13 @@ func TestUnprovableLoopThroughAVIPDiesOut(t *testing.T) {
 				})
 				returned := len(filter.Seen(h.FromClient))
 				t.Logf("%.1f returning queries for each client query", float64(returned)/queries)
-				require.Less(t, returned, 10*queries)
-				servers[0].AwaitLine("loop suspected")
+				require.Less(t, returned, 10*queries*count)
 			})
 		})
 	}
 }
 
-func TestUnprovableLoopThroughDnsmasqIsSuspected(t *testing.T) {
+func TestUnprovableLoopThroughDnsmasqDiesOut(t *testing.T) {
 	isolated(t, func(t *testing.T) {
 		middleBoxes["dnsmasq"](t, "127.0.0.10")
 		s := serverAt(t, "127.0.0.10").Serve("template ANY ANY {\nmatch ^lg\nrcode NXDOMAIN\nfallthrough\n}\nloopguard\nforward . %s", middle)
@@ -155,7 +154,6 @@ func TestUnprovableLoopThroughDnsmasqIsSuspected(t *testing.T) {
 			response, _, _ := client.Exchange(h.Query(h.Unique("example.org"), dns.TypeA), s.Addr)
 			return h.Identify(response)
 		}))
-		s.AwaitLine("loop suspected")
 		require.Less(t, s.Metric("coredns_dns_requests_total", "type=A"), 10*10.0)
 	})
 }

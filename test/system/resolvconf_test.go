@@ -52,7 +52,7 @@ func TestEveryResolvConf(t *testing.T) {
 		// Where the table describes a line rather than quoting it.
 		patterns := map[string]string{
 			"link-local-zone.conf": "line 1: .* cannot be used, because",
-			"systemd-stub.conf":    `line 3\).*systemd-resolved.*kubelet's resolvConf.*other pods with dnsPolicy: Default`,
+			"systemd-stub.conf":    `line 3\).*systemd-resolved.*kubelet's resolvConf.*Other pods with dnsPolicy: Default`,
 			"nm-dnsmasq.conf":      "local dnsmasq", "docker-embedded.conf": "Docker's", "unspecified.conf": "own address",
 		}
 
@@ -68,6 +68,7 @@ func TestEveryResolvConf(t *testing.T) {
 			}
 			t.Run(file, func(t *testing.T) {
 				s := h.NewServer(t)
+				s.Env = []string{"KUBERNETES_SERVICE_HOST=10.96.0.1"}
 				s.Start(fmt.Sprintf(".:53 {\nprometheus %s\nloopguard {\nfallback %s\n}\nforward . %s\n}", s.Metrics, fallback, testdata("resolvconf", file)))
 				var looping []string
 				if strings.Contains(says, "loops") {

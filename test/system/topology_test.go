@@ -67,28 +67,30 @@ func startDnsmasq(t *testing.T, ip string, args ...string) {
 // middleBoxes start a forwarder at the address middle.
 var middleBoxes = map[string]func(t *testing.T, to string){
 	"dnsmasq": func(t *testing.T, to string) { startDnsmasq(t, middle, "--server="+to) },
-	"unbound": func(t *testing.T, to string) {
-		h.NeedTools(t, "unbound")
-		dir := t.TempDir()
-		config := h.WriteFile(t, dir, "unbound.conf", fmt.Sprintf(`server:
-			interface: %s
-			access-control: 0.0.0.0/0 allow
-			do-ip6: no
-			do-not-query-localhost: no
-			use-caps-for-id: yes
-			module-config: "iterator"
-			directory: %q
-			username: ""
-			chroot: ""
-			pidfile: ""
-			use-syslog: no
-		forward-zone:
-			name: "."
-			forward-addr: %s
-		`, middle, dir, to))
-		h.Spawn(t, exec.Command("unbound", "-d", "-c", config))
-		awaitListener(t, middle)
-	},
+	"unbound": func(t *testing.T, to string) { startUnbound(t, to, `module-config: "iterator"`) },
+}
+
+func startUnbound(t *testing.T, to, options string) {
+	h.NeedTools(t, "unbound")
+	dir := t.TempDir()
+	config := h.WriteFile(t, dir, "unbound.conf", fmt.Sprintf(`server:
+		interface: %s
+		access-control: 0.0.0.0/0 allow
+		do-ip6: no
+		do-not-query-localhost: no
+		use-caps-for-id: yes
+		directory: %q
+		username: ""
+		chroot: ""
+		pidfile: ""
+		use-syslog: no
+		%s
+	forward-zone:
+		name: "."
+		forward-addr: %s
+	`, middle, dir, options, to))
+	h.Spawn(t, exec.Command("unbound", "-d", "-c", config))
+	awaitListener(t, middle)
 }
 
 func nft(t *testing.T, script string) {

@@ -69,6 +69,7 @@ func (c *call) start(now time.Time) {
 	*a = attempt{call: c, index: c.started, began: now, lastTry: now, tried: a.tried[:0]}
 	c.latest = a
 	c.started++
+	c.key.running++
 	c.countSend(now)
 }
 
@@ -120,6 +121,7 @@ func (a *attempt) Finish(result reply.Result) {
 	defer c.group.mu.Unlock()
 	a.ended, a.result = true, result
 	c.ended++
+	c.key.running--
 	if !result.Answered() {
 		a.patience = max(a.patience, time.Since(a.began))
 	} else if c.answered == nil {

@@ -52,6 +52,7 @@ type questionKey struct {
 type question struct {
 	key     questionKey
 	queries int
+	running int      // attempts
 	calls   []*call  // those that a query can join
 	sentTo  []string // only ever appended to
 }
@@ -108,12 +109,13 @@ func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Qu
 		q.recycle()
 		return nil
 	}
-	if q.question, q.IsCopy = g.questions[key]; !q.IsCopy {
+	if q.question = g.questions[key]; q.question == nil {
 		q.question = &question{key: key}
 		g.questions[key] = q.question
 	}
 	g.queries++
 	q.question.queries++
+	q.IsCopy = q.question.running > 0
 	return q
 }
 

@@ -38,7 +38,7 @@ func variantOf(w dns.ResponseWriter, r *dns.Msg) variant {
 
 // Query is one client's query, from Admit to Close. Only its request's goroutine may use it.
 type Query struct {
-	IsCopy bool // its question was already in flight
+	IsCopy bool // its question was with an upstream when it came
 	Shared bool // its result is that of another's attempt
 
 	group    *Group

@@ -62,6 +62,16 @@ func TestReturnedCopyIsNeverSent(t *testing.T) {
 	}
 }
 
+func TestQueryAfterTheAnswerIsNoCopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewGroup(0, true)
+		first := g.Admit(t.Context(), overUDP, query(1, "a.", 0))
+		first.Join(always(fate{}), false)
+		first.Wait(nil, time.Hour)
+		require.False(t, g.Admit(t.Context(), overUDP, query(2, "a.", 0)).IsCopy, "though the first is still being written to its client")
+	})
+}
+
 func TestClientThatLeavesTakesNobodysAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, m := NewGroup(0, true), always(fate{delay: time.Second})

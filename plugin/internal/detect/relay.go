@@ -16,8 +16,8 @@ import (
 
 // Anyone can send a query that looks like a probe, so all that is done for one is bounded.
 const (
-	// A probe passes each other replica about once before chance brings it home, and 9 times in 1 case of 500.
-	maxRelaysPerNonce = 8
+	// A probe passes each other replica about once before chance brings it home, and more often than this in 1 case of 8,000.
+	maxRelaysPerNonce = 12
 	relaysPerSecond   = 200  // a small share of what one core forwards
 	relayBurst        = 2000 // 50 replicas that start together need about 500
 	maxReturners      = 256  // one for each replica and middle box of a large cluster

@@ -54,9 +54,11 @@ func (b *Block) loop(plan *route.Plan, key verdict.Key, target corefile.Target, 
 	}
 	cause := advice.CauseOf(target.Addr, target.Path, b.around)
 	line := withServing(say("forwarding loop: %s leads back to this server for %s."), plan, key.Zone, key.Type).With("cause", string(cause))
-	line.Text += " " + cause.Fix(b.around.Place)
-	if target.Path == "/etc/resolv.conf" && !isFallback && b.around.Place == advice.InKubernetes {
-		line.Text += " " + advice.OtherPods
+	// The kubelet has no part in an address that the Corefile names itself.
+	if target.Path != "" && !isFallback && b.around.Place == advice.InKubernetes {
+		line.Text += " " + cause.Fix(advice.InKubernetes) + " " + advice.OtherPods
+	} else {
+		line.Text += " " + cause.Fix(advice.Elsewhere)
 	}
 	return fault[verdict.Key]{key, line, say("loop gone: %s was removed or has stopped leading back to this server for %s.")}
 }
