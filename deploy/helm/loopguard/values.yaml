@@ -6,7 +6,7 @@ image:
 imagePullSecrets: []
 
 # Resolvers to use while every nameserver of the node loops, such as [192.0.2.53].
-# With none, outside names then get SERVFAIL.
+# With none, the names that loop get SERVFAIL.
 fallback: []
 
 clusterDomain: cluster.local
