@@ -1,7 +1,6 @@
 package test
 
 import (
-	"fmt"
 	"net"
 	"strings"
 	"sync"
@@ -112,25 +111,6 @@ func TestBusyNameFailsWhenForwardDoes(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestOutageLeavesNothingBehind(t *testing.T) {
-	h.BesideStock(t, func(t *testing.T, s *h.Server) {
-		up := h.NewMock(t, forClients(h.Drop))
-		s.Serve("loop\nforward . %s", up.Addr)
-		var asked atomic.Int32
-		twice := func() h.Who { // by two pods
-			n := (asked.Add(1) - 1) / 2
-			return askName(s, fmt.Sprintf("host.site%d.%s", n, []string{"example", "test"}[n%2]), h.Patience)()
-		}
-		require.Equal(t, tally{h.ServFail: 12}, h.Tally(12, 20*time.Millisecond, twice))
-
-		up.Set(h.After(600*time.Millisecond, h.AnswerAs(h.Primary)))
-		for _, name := range []string{"host.site0.example", "host.new.example"} {
-			require.Equal(t, tally{h.Primary: 30}, h.Tally(30, 50*time.Millisecond, askName(s, name, h.Patience)))
-		}
-		require.Empty(t, s.Lines("plugin/loop"))
-	})
 }
 
 func TestStandbySeesNoName(t *testing.T) {

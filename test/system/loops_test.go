@@ -149,11 +149,7 @@ func TestUnprovableLoopThroughDnsmasqDiesOut(t *testing.T) {
 		middleBoxes["dnsmasq"](t, "127.0.0.10")
 		s := serverAt(t, "127.0.0.10").Serve("template ANY ANY {\nmatch ^lg\nrcode NXDOMAIN\nfallthrough\n}\nloopguard\nforward . %s", middle)
 		h.AddAddresses(t, "10.244.0.9")
-		client := &dns.Client{Timeout: 10 * time.Second, Dialer: dialerFrom("10.244.0.9")}
-		require.Equal(t, tally{h.ServFail: 10}, h.Tally(10, 100*time.Millisecond, func() h.Who {
-			response, _, _ := client.Exchange(h.Query(h.Unique("example.org"), dns.TypeA), s.Addr)
-			return h.Identify(response)
-		}))
+		require.Equal(t, tally{h.ServFail: 10}, h.Tally(10, 100*time.Millisecond, func() h.Who { return askFrom("10.244.0.9", s, h.Unique("example.org")) }))
 		require.Less(t, s.Metric("coredns_dns_requests_total", "type=A"), 10*10.0)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -57,11 +58,26 @@ func TestClientsOfALoopingRouterAreNotTakenForItsCopies(t *testing.T) {
 		if !s.IsStock() {
 			s.AwaitLine("code=forwarding-loop")
 		}
-		client := &dns.Client{Timeout: h.Patience, Dialer: dialerFrom("127.0.9.9")}
-		require.Equal(t, tally{h.Private: 30}, h.Tally(30, 10*time.Millisecond, func() h.Who {
-			response, _, _ := client.Exchange(h.Query("nas.lan", dns.TypeA), s.Addr)
-			return h.Identify(response)
+		require.Equal(t, tally{h.Private: 30}, h.Tally(30, 10*time.Millisecond, func() h.Who { return askFrom("127.0.9.9", s, "nas.lan") }))
+	})
+}
+
+func TestOutageLeavesNothingBehind(t *testing.T) {
+	besideStock(t, func(t *testing.T, s *h.Server) {
+		up := h.MockAt(t, primaryIP+":53", h.If(h.FromClient, h.Drop, h.AnswerAs(h.Primary)))
+		s.Serve("loop\nforward . %s", primaryIP)
+		var asked atomic.Int32
+		require.Equal(t, tally{h.ServFail: 12}, h.Tally(12, 20*time.Millisecond, func() h.Who { // two pods ask for each name
+			n := asked.Add(1) - 1
+			return askFrom(fmt.Sprintf("127.0.9.%d", 1+n%2), s, fmt.Sprintf("host.site%d.%s", n/2, []string{"example", "test"}[n/2%2]))
 		}))
+		time.Sleep(time.Second) // for any line that is on its way
+
+		up.Set(h.After(600*time.Millisecond, h.AnswerAs(h.Primary)))
+		for _, name := range []string{"host.new.example", "host.site0.example"} {
+			require.Equal(t, tally{h.Primary: 30}, h.Tally(30, 50*time.Millisecond, func() h.Who { return askFrom("127.0.9.1", s, name) }))
+		}
+		require.Empty(t, s.Lines("plugin/loop"))
 	})
 }
 

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
@@ -148,6 +147,8 @@ func askName(addr, name string) h.Who {
 	return h.Identify(h.Exchange(addr, h.Query(name, dns.TypeA), h.ClientTimeout))
 }
 
-func dialerFrom(ip string) *net.Dialer {
-	return &net.Dialer{Timeout: 10 * time.Second, LocalAddr: &net.UDPAddr{IP: net.ParseIP(ip)}}
+func askFrom(ip string, s *h.Server, name string) h.Who {
+	client := &dns.Client{Timeout: h.Patience, Dialer: &net.Dialer{Timeout: h.Patience, LocalAddr: &net.UDPAddr{IP: net.ParseIP(ip)}}}
+	response, _, _ := client.Exchange(h.Query(name, dns.TypeA), s.Addr)
+	return h.Identify(response)
 }
