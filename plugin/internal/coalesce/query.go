@@ -104,7 +104,7 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 			c.sleeping = append(c.sleeping, q.wake)
 		}
 		alone := c.joined == 1
-		q.Shared = done && result.Msg != nil && !(q.sent && source == &q.attempt.result)
+		q.Shared = done && result.Msg != nil && (!q.sent || source != &q.attempt.result)
 		q.group.mu.Unlock()
 
 		switch {

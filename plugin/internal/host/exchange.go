@@ -101,8 +101,8 @@ func Deliver(ctx context.Context, w dns.ResponseWriter, result reply.Result) (in
 	return reply.Write(w, result.Msg)
 }
 
-// Recover, when deferred, does for a goroutine of ours what CoreDNS does for a request's:
-// it logs a panic and counts it in coredns_panics_total. Then it calls recovered.
+// Recover does for a goroutine of ours what CoreDNS does for a request's: it logs a panic
+// and counts it in coredns_panics_total. Then it calls recovered. It must be deferred.
 func Recover(recovered func()) {
 	if cause := recover(); cause != nil {
 		clog.NewWithPlugin(pluginName).Error(logline.New(logline.Panic,
