@@ -76,6 +76,18 @@ func TestLoopIsProvedAndLifted(t *testing.T) {
 	})
 }
 
+func TestOneSuspectQueryAlertsEveryReplica(t *testing.T) {
+	for seed := range uint64(100) {
+		n := newNetwork(seed, 2+int(seed%4), answers(ownAnswer, 0))
+		n.run(5 * time.Second)
+		n.upstream = sendsBack
+		n.replicas[0].Suspect(n.now, Suspect{SentTo: []string{upstreamAddr}, Question: dns.Question{Name: "example.org.", Qtype: dns.TypeA}})
+		n.replicas[0].act()
+		n.run(time.Second)
+		requireVerdicts(t, n, wholeLoop)
+	}
+}
+
 func TestLoopsThatLoseTheMark(t *testing.T) {
 	for name, back := range map[string]upstream{
 		"the middle box strips it": func(n *network, p Probe, respond func(probe.Reply)) {

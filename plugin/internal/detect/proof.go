@@ -45,13 +45,17 @@ func (d *Detector) find(nonce probe.Nonce) *pending {
 	return nil
 }
 
+func (d *Detector) newProbe(key verdict.Key, tcp bool) Probe {
+	name := probe.Name{Zone: key.Zone, Upstream: probe.TagOf(key.Upstream), HasAlternative: d.plans[d.plans.Index(key.Forward)].HasAlternative(key)}
+	_, _ = d.random.Read(name.Nonce[:]) // it cannot fail
+	return Probe{key, name, tcp}
+}
+
 func (d *Detector) send(now time.Time, key verdict.Key, tcp bool, why purpose) *pending {
 	if len(d.pending) >= maxPending {
 		return nil
 	}
-	name := probe.Name{Zone: key.Zone, Upstream: probe.TagOf(key.Upstream), HasAlternative: d.plans[d.plans.Index(key.Forward)].HasAlternative(key)}
-	_, _ = d.random.Read(name.Nonce[:]) // it cannot fail
-	p := &pending{Probe: Probe{key, name, tcp}, purpose: why, sent: now, expires: now.Add(probe.Window)}
+	p := &pending{Probe: d.newProbe(key, tcp), purpose: why, sent: now, expires: now.Add(probe.Window)}
 	d.pending, d.actions.Send = append(d.pending, p), append(d.actions.Send, p.Probe)
 	d.wakeAt(p.expires)
 	return p
@@ -127,6 +131,9 @@ func (d *Detector) prove(now time.Time, p *pending) {
 	if changed {
 		d.replan(now)
 		clear(d.allowance) // suspicion has proved right, so it has not used up the allowance for noise
+		if d.ledger.Covers(p.With(scope, verdict.AllTypes)) {
+			d.alertReplicas(p.With(p.Zone, verdict.ControlType), p.TCP)
+		}
 	}
 	p.news = p.news || changed
 	if p.purpose == widening {

@@ -75,6 +75,14 @@ func (d *Detector) Arrived(now time.Time, a Arrival) (Handling, Probe) {
 	return handling, Probe{key, a.Name, a.TCP}
 }
 
+// alertReplicas sends a probe that nobody owns. Our own may have come straight home, and a replica
+// that none has passed sees no sign of the loop once the others answer its queries.
+func (d *Detector) alertReplicas(key verdict.Key, tcp bool) {
+	alert := d.newProbe(key, tcp)
+	alert.Name.Hops = probe.MaxHops - maxRelaysPerNonce // which ends its walk
+	d.actions.Send = append(d.actions.Send, alert)
+}
+
 // relayTarget picks the upstream for another's probe: the one that it tests, if we have that too.
 //
 // Going round a loop that this server has already left out keeps it visible to the others: else
