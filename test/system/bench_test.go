@@ -96,7 +96,7 @@ const usual = "errors\ncache 30\nloop\nforward . %s {\nmax_concurrent 1000\n}"
 func TestBenchHealthyPath(t *testing.T) {
 	h.Isolated(t, func(t *testing.T) {
 		fastUpstream(t, primaryIP)
-		hot := slices.Repeat(newNames(100), 300)
+		hot := slices.Repeat(newNames(100), 50)
 		figures := map[string][]float64{}
 		for round := range 12 {
 			// The second stock server is the control: its ratio shows the noise.
@@ -108,16 +108,18 @@ func TestBenchHealthyPath(t *testing.T) {
 			figures["idle RSS, MiB: stock"] = append(figures["idle RSS, MiB: stock"], memoryMiB(t, servers[0], "VmRSS"))
 			figures["idle RSS, MiB: ours - stock"] = append(figures["idle RSS, MiB: ours - stock"], memoryMiB(t, servers[1], "VmRSS")-memoryMiB(t, servers[0], "VmRSS"))
 			for _, path := range []string{"hit", "miss"} {
+				// The machine's speed drifts within seconds, so the turns are many and short.
+				const repeats = 4
 				var cpu [3]float64
-				for _, turn := range []int{0, 1, 2, 2, 1, 0} {
+				for _, turn := range slices.Repeat([]int{0, 1, 2, 2, 1, 0}, repeats) {
 					side, names := (turn+round)%3, hot
 					if path == "miss" {
-						names = newNames(10000)
+						names = newNames(2500)
 					}
 					cost, _ := dnsperf(t, servers[side], names)
-					cpu[side] += cost / 2
+					cpu[side] += cost / (2 * repeats)
 				}
-				for name, value := range map[string]float64{"stock, us": cpu[0], "ours / stock": cpu[1] / cpu[0], "stock / stock": cpu[2] / cpu[0]} {
+				for name, value := range map[string]float64{"stock, us": cpu[0], "ours / stock": 2 * cpu[1] / (cpu[0] + cpu[2]), "stock / stock": cpu[2] / cpu[0]} {
 					figures["CPU, cache "+path+": "+name] = append(figures["CPU, cache "+path+": "+name], value)
 				}
 			}

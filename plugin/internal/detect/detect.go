@@ -19,7 +19,7 @@ import (
 const (
 	// tickGap keeps a block with many upstreams from scanning its tables for each of their timers.
 	tickGap = 100 * time.Millisecond
-	// quickRetest follows a probe that may mean a loop is gone, so that lifting it does not take three intervals.
+	// quickRetest is for a verdict that may be about to grow or be lifted, which should not take whole intervals.
 	quickRetest = time.Second
 	// maxPending leaves room for 100 forwards of 15 upstreams, each probed every second.
 	maxPending = 8192

@@ -83,7 +83,7 @@ func TestOneSuspectQueryAlertsEveryReplica(t *testing.T) {
 		n.upstream = sendsBack
 		n.replicas[0].Suspect(n.now, Suspect{SentTo: []string{upstreamAddr}, Question: dns.Question{Name: "example.org.", Qtype: dns.TypeA}})
 		n.replicas[0].act()
-		n.run(time.Second)
+		n.run(2 * time.Second)
 		requireVerdicts(t, n, wholeLoop)
 	}
 }

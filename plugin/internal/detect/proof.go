@@ -133,6 +133,8 @@ func (d *Detector) prove(now time.Time, p *pending) {
 		clear(d.allowance) // suspicion has proved right, so it has not used up the allowance for noise
 		if d.ledger.Covers(p.With(scope, verdict.AllTypes)) {
 			d.alertReplicas(p.With(p.Zone, verdict.ControlType), p.TCP)
+		} else {
+			d.bringForward(p.Key, now.Add(quickRetest)) // its check repeats the search, in case a step gets lost
 		}
 	}
 	p.news = p.news || changed

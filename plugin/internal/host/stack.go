@@ -15,7 +15,7 @@ const (
 	// average stack size, a busy server's queries then start with enough.
 	workerStack = 6 << 10
 	// workerIdle is how soon the workers that a burst has needed are given back.
-	workerIdle = 2 * time.Second
+	workerIdle = 10 * time.Second
 )
 
 // ReserveStack grows the goroutine's stack in one step, while it has few frames to move. Pass false: only the frame's size matters.
@@ -60,8 +60,7 @@ func idleExchange() *exchange {
 }
 
 func (e *exchange) work() {
-	var frame [workerStack]byte
-	for range e.start {
+	for e.await(false) {
 		if e.life == nil || e.life.Err() != nil {
 			e.life, e.cancel = context.WithCancel(context.Background())
 		}
@@ -74,7 +73,18 @@ func (e *exchange) work() {
 		}
 		workers.Unlock()
 	}
-	keep(frame[:])
+}
+
+// await waits under a large frame. Pass false, as to ReserveStack.
+//
+//go:noinline
+func (e *exchange) await(touch bool) bool {
+	if touch {
+		var frame [workerStack]byte
+		keep(frame[:])
+	}
+	_, started := <-e.start
+	return started
 }
 
 func endIdleWorkers() {
