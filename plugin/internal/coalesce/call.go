@@ -31,8 +31,8 @@ type call struct {
 
 	closed           bool // an upstream has responded, so later queries start a new call
 	latest, answered *attempt
-	sleeping         []chan struct{} // to signal when an attempt ends
-	first            attempt         // here to spare most queries an allocation
+	sleeping         []signal // for when an attempt ends
+	first            attempt  // here to spare most queries an allocation
 }
 
 // attempt is one run of forward, which may try several times.
@@ -131,10 +131,7 @@ func (a *attempt) Finish(result reply.Result) {
 		c.group.close(c)
 	}
 	for _, wake := range c.sleeping {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
+		wake.send()
 	}
 	c.sleeping = c.sleeping[:0]
 }

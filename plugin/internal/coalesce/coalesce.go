@@ -55,6 +55,10 @@ type question struct {
 	running int      // attempts
 	calls   []*call  // those that a query can join
 	sentTo  []string // only ever appended to
+
+	// Room for those two, in the usual case.
+	oneCall     [1]*call
+	oneUpstream [1]string
 }
 
 type callKey struct {
@@ -79,7 +83,7 @@ type Group struct {
 	spareQueries, spareCalls sync.Pool
 
 	mu        sync.Mutex
-	queries   int
+	queries   []*Query
 	questions map[questionKey]*question
 	failed    map[uint64]time.Time // by the hash of a callKey
 }
@@ -90,7 +94,10 @@ func NewGroup(limit int, share bool) *Group {
 		limit: limit, share: share, seed: maphash.MakeSeed(),
 		questions: map[questionKey]*question{}, failed: map[uint64]time.Time{},
 	}
-	g.spareQueries.New = func() any { return &Query{group: g, timer: time.NewTimer(rememberFor), wake: make(chan struct{}, 1)} }
+	g.spareQueries.New = func() any {
+		wake := make(signal, 1)
+		return &Query{group: g, wake: wake, timer: time.AfterFunc(rememberFor, wake.send)}
+	}
 	g.spareCalls.New = func() any { return new(call) }
 	return g
 }
@@ -105,18 +112,29 @@ func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Qu
 	q.ctx, q.w, q.r, q.variant = ctx, w, r, variantOf(w, r)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.limit > 0 && g.queries >= g.limit {
+	if g.limit > 0 && len(g.queries) >= g.limit {
 		q.recycle()
 		return nil
 	}
 	if q.question = g.questions[key]; q.question == nil {
 		q.question = &question{key: key}
+		q.question.calls, q.question.sentTo = q.question.oneCall[:0], q.question.oneUpstream[:0]
 		g.questions[key] = q.question
 	}
-	g.queries++
+	q.place, g.queries = len(g.queries), append(g.queries, q)
 	q.question.queries++
 	q.IsCopy = q.question.running > 0
 	return q
+}
+
+// Interrupt ends the present or next Wait of every query, so that it can check its route.
+func (g *Group) Interrupt() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, q := range g.queries {
+		q.interrupted = true
+		q.wake.send()
+	}
 }
 
 // callFor needs mu. It returns nil if the question has too many calls.

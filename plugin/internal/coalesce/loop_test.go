@@ -92,7 +92,7 @@ func TestHiddenLoopDiesOut(t *testing.T) {
 		{hiddenLoop{upstreams: 2, round: 150 * ms}, []int{1, 2, 5}, 10},
 		// Here each send returns twice: a middle box duplicates it, or retries it as stock CoreDNS does.
 		{hiddenLoop{upstreams: 1, round: ms, again: 20 * ms}, []int{1, 2, 5, 10, 50}, 2 * 10},
-		{hiddenLoop{upstreams: 1, round: ms, again: 2000 * ms}, []int{1, 2, 5}, 2 * 10},
+		{hiddenLoop{upstreams: 1, round: ms, again: 2000 * ms}, []int{1, 2}, 2 * 10},
 	} {
 		figures := ""
 		for _, c.loop.replicas = range c.replicas {

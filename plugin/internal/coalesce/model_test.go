@@ -99,7 +99,7 @@ func ask(g *Group, route Route, w dns.ResponseWriter, r *dns.Msg) reply.Result {
 	}
 	defer q.Close()
 	q.Join(route, false)
-	result, done := q.Wait(nil, time.Hour)
+	result, done := q.Wait(time.Hour)
 	if !done {
 		panic("a query has waited for an hour")
 	}

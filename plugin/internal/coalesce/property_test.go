@@ -202,7 +202,7 @@ func TestNoWorseThanPlainForwarding(t *testing.T) {
 				require.LessOrEqual(t, float64(ours.peak), margin*float64(plain.peak)+5, "seed %d: queries held at once", seed)
 			}
 			require.Empty(t, g.questions)
-			require.Zero(t, g.queries)
+			require.Empty(t, g.queries)
 		})
 	}
 	t.Logf("of %d queries, %d are answered only with coalescing, and %d only without", total, better, worse)

@@ -2,6 +2,7 @@ package coalesce
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/coredns/coredns/request"
@@ -36,19 +37,31 @@ func variantOf(w dns.ResponseWriter, r *dns.Msg) variant {
 	return v
 }
 
+// signal wakes a query to look at its state. It may be stale. One channel for all causes is cheaper than a select.
+type signal chan struct{}
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
 // Query is one client's query, from Admit to Close. Only its request's goroutine may use it.
 type Query struct {
 	IsCopy bool // its question was with an upstream when it came
 	Shared bool // its result is that of another's attempt
 
-	group    *Group
-	ctx      context.Context
-	w        dns.ResponseWriter
-	r        *dns.Msg
-	variant  variant
-	question *question
-	timer    *time.Timer
-	wake     chan struct{} // a signal may be stale
+	group       *Group
+	ctx         context.Context
+	w           dns.ResponseWriter
+	r           *dns.Msg
+	variant     variant
+	question    *question
+	timer       *time.Timer
+	wake        signal
+	place       int // in Group.queries
+	interrupted bool
 
 	call           *call
 	attempt        *attempt // its own, or else the latest before it joined
@@ -89,13 +102,16 @@ func (q *Query) leave() {
 }
 
 // Wait returns the query's result, which is the caller's to change.
-// It returns with done false if there is none at limit after Join, or when interrupt is closed.
-func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result reply.Result, done bool) {
+// It returns with done false if there is none at limit after Join, or at an Interrupt.
+func (q *Query) Wait(limit time.Duration) (result reply.Result, done bool) {
 	c := q.call
 	if c == nil {
 		return reply.Result{Rcode: dns.RcodeRefused, Err: errTooManyCalls}, true
 	}
-	for end := q.since.Add(limit); ; {
+	if q.ctx.Done() != nil {
+		defer context.AfterFunc(q.ctx, q.wake.send)()
+	}
+	for end := q.since.Add(limit); q.ctx.Err() == nil; <-q.wake {
 		q.group.mu.Lock()
 		source, deadline := q.outcome()
 		if done = source != nil && (deadline.IsZero() || time.Until(deadline) <= 0); done {
@@ -103,8 +119,8 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 		} else {
 			c.sleeping = append(c.sleeping, q.wake)
 		}
-		alone := c.joined == 1
-		q.Shared = done && result.Msg != nil && (!q.sent || source != &q.attempt.result)
+		alone, interrupted := c.joined == 1, q.interrupted
+		q.Shared, q.interrupted = done && result.Msg != nil && (!q.sent || source != &q.attempt.result), false
 		q.group.mu.Unlock()
 
 		switch {
@@ -115,19 +131,13 @@ func (q *Query) Wait(interrupt <-chan struct{}, limit time.Duration) (result rep
 		case source == nil || end.Before(deadline):
 			deadline = end
 		}
-		q.timer.Reset(time.Until(deadline))
-		select {
-		case <-q.wake:
-		case <-q.timer.C:
-			if deadline.Equal(end) {
-				return result, false
-			}
-		case <-q.ctx.Done():
-			return reply.Result{Rcode: dns.RcodeServerFailure, Err: q.ctx.Err()}, true
-		case <-interrupt:
+		left := time.Until(deadline)
+		if interrupted || left <= 0 && deadline.Equal(end) {
 			return result, false
 		}
+		q.timer.Reset(left)
 	}
+	return reply.Result{Rcode: dns.RcodeServerFailure, Err: q.ctx.Err()}, true
 }
 
 // outcome needs mu. It returns the result that the query gets at the deadline, unless a better one comes; or nil for none yet.
@@ -162,7 +172,9 @@ func (q *Query) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	q.leave()
-	g.queries--
+	last := len(g.queries) - 1
+	g.queries[q.place], g.queries[last].place = g.queries[last], q.place
+	g.queries = slices.Delete(g.queries, last, last+1)
 	if q.question.queries--; q.question.queries == 0 {
 		delete(g.questions, q.question.key)
 	}

@@ -18,18 +18,18 @@ func always(f fate) *model {
 
 func TestQueryMovesToANewRoute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		old, began, replaced := always(lost), time.Now(), make(chan struct{})
-		q := NewGroup(0, true).Admit(t.Context(), overUDP, query(1, "a.", 0))
+		g, old, began := NewGroup(0, true), always(lost), time.Now()
+		q := g.Admit(t.Context(), overUDP, query(1, "a.", 0))
 		q.Join(old, false)
-		_, done := q.Wait(replaced, time.Second)
+		_, done := q.Wait(time.Second)
 		require.False(t, done)
 		require.Equal(t, []string{"0"}, q.SentTo())
 
-		time.AfterFunc(time.Millisecond, func() { close(replaced) })
-		_, done = q.Wait(replaced, time.Hour)
+		time.AfterFunc(time.Millisecond, g.Interrupt)
+		_, done = q.Wait(time.Hour)
 		require.False(t, done)
 		q.Join(always(fate{delay: time.Millisecond}), false)
-		result, _ := q.Wait(nil, time.Hour)
+		result, _ := q.Wait(time.Hour)
 		require.True(t, result.Answered())
 		require.Equal(t, 1002*time.Millisecond, time.Since(began))
 		q.Close()
@@ -48,7 +48,7 @@ func TestReturnedCopyIsNeverSent(t *testing.T) {
 			q := g.Admit(t.Context(), overUDP, query(2, "A.", 0))
 			require.True(t, q.IsCopy)
 			q.Join(m, true)
-			result, _ := q.Wait(nil, time.Hour)
+			result, _ := q.Wait(time.Hour)
 			require.Equal(t, answered, result.Answered())
 			require.Equal(t, answered, q.Shared)
 			if !answered {
@@ -67,7 +67,7 @@ func TestQueryAfterTheAnswerIsNoCopy(t *testing.T) {
 		g := NewGroup(0, true)
 		first := g.Admit(t.Context(), overUDP, query(1, "a.", 0))
 		first.Join(always(fate{}), false)
-		first.Wait(nil, time.Hour)
+		first.Wait(time.Hour)
 		require.False(t, g.Admit(t.Context(), overUDP, query(2, "a.", 0)).IsCopy, "though the first is still being written to its client")
 	})
 }
@@ -81,7 +81,7 @@ func TestClientThatLeavesTakesNobodysAnswer(t *testing.T) {
 				q := g.Admit(ctx, overUDP, query(id, "a.", 0))
 				defer q.Close()
 				q.Join(m, false)
-				q.Wait(nil, time.Hour)
+				q.Wait(time.Hour)
 			}()
 		}
 		synctest.Wait()

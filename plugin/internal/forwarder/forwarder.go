@@ -30,7 +30,6 @@ type instanceKey struct {
 // Chain is a snapshot of the routing of one block. It does not change, and is safe for concurrent use.
 type Chain struct {
 	route.Plans
-	Replaced chan struct{} // closed when there is a newer Chain
 	// LoopsFail is set if some names have no upstream, or only ones that loop.
 	LoopsFail bool
 	// ProberErrors has the upstreams that cannot be probed, and why.
@@ -64,7 +63,7 @@ func (r *Router) Chain() *Chain { return r.chain.Load() }
 // Apply publishes plans. After an error the last Chain stays in place.
 func (r *Router) Apply(plans route.Plans) error {
 	chain := &Chain{
-		Plans: plans, Replaced: make(chan struct{}), ProberErrors: map[corefile.Target]error{},
+		Plans: plans, ProberErrors: map[corefile.Target]error{},
 		forwards: make([][]*host.Forward, len(plans)), probers: map[verdict.Key]*host.Forward{},
 	}
 	if r.running == nil {
@@ -91,9 +90,7 @@ func (r *Router) Apply(plans route.Plans) error {
 			chain.probers[verdict.Key{Forward: plan.ID, Upstream: target.Spec()}], needed[prober] = prober, true
 		}
 	}
-	if old := r.chain.Swap(chain); old != nil {
-		close(old.Replaced)
-	}
+	r.chain.Store(chain)
 	maps.DeleteFunc(r.running, func(_ instanceKey, instance *host.Forward) bool {
 		if !needed[instance] {
 			time.AfterFunc(retireAfter, instance.Stop)

@@ -166,7 +166,14 @@ func (g *Guard) run() {
 
 func (g *Guard) review(time.Time) {
 	if g.unreported = true; g.applyError != nil {
-		g.applyError = g.Router.Apply(g.detector.Plans())
+		g.apply()
+	}
+}
+
+func (g *Guard) apply() {
+	g.applyError, g.unreported = g.Router.Apply(g.detector.Plans()), true
+	for _, group := range g.groups {
+		group.Interrupt()
 	}
 }
 
@@ -177,7 +184,7 @@ func (g *Guard) act(now time.Time) time.Time {
 		g.returners.Store(&actions.Returners)
 	}
 	if actions.Replan {
-		g.applyError, g.unreported = g.Router.Apply(g.detector.Plans()), true
+		g.apply()
 	}
 	chain := g.Router.Chain()
 	if chain == nil {

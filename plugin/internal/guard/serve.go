@@ -77,7 +77,7 @@ func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, i
 			}
 		}
 
-		result, done := query.Wait(chain.Replaced, patience)
+		result, done := query.Wait(patience)
 		if !done {
 			if g.Router.Chain() == chain {
 				g.suspect(detect.Slow, index, q, query)
