@@ -56,7 +56,8 @@ func TestFallbackIsVerifiedByItsName(t *testing.T) {
 			cert, s, backup := h.NewCert(t, h.Tomorrow(), host), h.NewServer(t), h.NewServer(t)
 			backup.Start(backup.Block(scheme+"://.", "tls %s %s\nforward . %s", cert.File, cert.KeyFile, upstream(t, h.Fallback)))
 			s.Env = []string{"SSL_CERT_FILE=" + cert.File}
-			s.Serve("loopguard {\nfallback %s://%s\n}\nforward . /dev/null", scheme, strings.Replace(backup.Addr, ":", "%backup.example:", 1))
+			// No health checks: in CoreDNS 1.15.0, the one for https:// has a data race of its own.
+			s.Serve("loopguard {\nfallback %s://%s\n}\nforward . /dev/null {\nmax_fails 0\n}", scheme, strings.Replace(backup.Addr, ":", "%backup.example:", 1))
 			require.Equal(t, want, askName(s, "example.org", h.Patience)(), "%s with a certificate for %s", scheme, host)
 		}
 	}
