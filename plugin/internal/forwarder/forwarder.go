@@ -30,8 +30,8 @@ type instanceKey struct {
 // Chain is a snapshot of the routing of one block. It does not change, and is safe for concurrent use.
 type Chain struct {
 	route.Plans
-	// LoopsFail is set if some names have no upstream, or only ones that loop.
-	LoopsFail bool
+	// MayFail is set if the Source of some rule may fail.
+	MayFail bool
 	// ProberErrors has the upstreams that cannot be probed, and why.
 	ProberErrors map[corefile.Target]error
 
@@ -78,7 +78,7 @@ func (r *Router) Apply(plans route.Plans) error {
 				return &corefile.Error{Position: plan.Directive.Position, Message: err.Error()}
 			}
 			chain.forwards[i], needed[instance] = append(chain.forwards[i], instance), true
-			chain.LoopsFail = chain.LoopsFail || rule.Source == route.Nobody || rule.Source == route.LastResort
+			chain.MayFail = chain.MayFail || rule.Source.MayFail()
 		}
 		// A fallback's prober has the fallback's options, so this also finds out now whether it could serve.
 		for _, target := range plan.Targets() {

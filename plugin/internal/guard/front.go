@@ -7,7 +7,6 @@ import (
 
 	"github.com/loopguard/loopguard/plugin/internal/probe"
 	"github.com/loopguard/loopguard/plugin/internal/reply"
-	"github.com/loopguard/loopguard/plugin/internal/route"
 )
 
 // Front does what must happen before the block's cache, and returns the writer for the plugins to use.
@@ -18,9 +17,9 @@ func (g *Guard) Front(w dns.ResponseWriter, r *dns.Msg) dns.ResponseWriter {
 		g.post(func(now time.Time) { g.detector.Seen(now, name, q.Qtype) })
 		return w
 	}
-	if chain := g.Router.Chain(); chain.LoopsFail {
+	if chain := g.Router.Chain(); chain.MayFail {
 		if index := chain.Taker(0, q.Name); index >= 0 {
-			if rule, _ := chain.Route(index, q.Name, q.Qtype); rule.Source == route.Nobody || rule.Source == route.LastResort {
+			if rule, _ := chain.Route(index, q.Name, q.Qtype); rule.Source.MayFail() {
 				return &explainingWriter{w, r, reason(rule)}
 			}
 		}

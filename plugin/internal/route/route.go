@@ -37,6 +37,9 @@ const (
 // IsFallback reports whether either kind of fallback serves.
 func (s Source) IsFallback() bool { return s == ZoneFallback || s == GeneralFallback }
 
+// MayFail reports whether loopguard itself may answer SERVFAIL, for want of an upstream that does not loop.
+func (s Source) MayFail() bool { return s == LastResort || s == Nobody }
+
 // Rule routes the names under Zone, for one type or for verdict.AllTypes.
 type Rule struct {
 	Zone    string
