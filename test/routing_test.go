@@ -229,7 +229,7 @@ func TestTroubleIsNotALoop(t *testing.T) {
 				return h.Identify(h.Exchange(s.Addr, h.Query(hot, dns.TypeA), 15*time.Second))
 			}))
 			time.Sleep(time.Second) // for any line that is on its way
-			require.Empty(t, s.Lines("plugin/loopguard"))
+			require.Empty(t, s.Lines(`plugin/loopguard.*\bloop`))
 			require.EqualValues(t, 0, s.Metric("upstream_looping"))
 			require.Empty(t, fallback.Seen(h.FromClient))
 		})

@@ -68,6 +68,7 @@ data:
         cache 30 {
             disable success cluster.local
             disable denial cluster.local
+            serve_stale 1h verify
         }
         reload
         loadbalance
@@ -199,7 +200,7 @@ spec:
         app.kubernetes.io/name: loopguard
         k8s-app: kube-dns
       annotations:
-        checksum/corefile: "95e73f0d91abe74d757d3bd62190d7a9922a1984bf93a582d13325dd15a15e5e"
+        checksum/corefile: "b208797961d364aaff0d29dde542af5a6a506c0af5aad70b5333ac2f7d79162d"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9153"
     spec:

@@ -72,7 +72,7 @@ func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(strin
 	if block.Guard, err = ParseGuard(mainFile, tokens); err != nil {
 		return block, err
 	}
-	if err := cmp.Or(block.adoptEnvFallback(getenv(FallbackEnv)), block.Guard.adoptEnvCoalesce(getenv(CoalesceEnv))); err != nil {
+	if err := cmp.Or(block.adoptEnvFallback(getenv(FallbackEnv)), block.Guard.adoptEnvSwitches(getenv)); err != nil {
 		return block, err
 	}
 	err = block.pairFallbacks()

@@ -20,6 +20,25 @@ func variable(name, value string) func(string) string {
 	return func(asked string) string { return map[string]string{name: value}[asked] }
 }
 
+func TestFallbackWhenDown(t *testing.T) {
+	parse := func(directive, env string) (Block, error) {
+		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+directive+"\n}"), nil)
+		require.NoError(t, err)
+		return ParseBlock("Corefile", blocks[0], variable(FallbackWhenDownEnv, env))
+	}
+	for input, want := range map[[2]string]bool{
+		{"loop", ""}: false, {"loop", "false"}: false, {"loop", "true"}: true, {"loop", " True\r\n"}: true, {"loopguard { fallback_when_down }", "false"}: true,
+	} {
+		block, err := parse(input[0], input[1])
+		require.NoError(t, err)
+		require.Equal(t, want, block.Guard.FallbackWhenDown, input)
+	}
+	_, err := parse("loop", "192.0.2.53")
+	require.ErrorContains(t, err, `LOOPGUARD_FALLBACK_WHEN_DOWN: bad value "192.0.2.53": set it to true`)
+	_, err = parse("loopguard {\nfallback_when_down 192.0.2.53\n}", "")
+	require.ErrorContains(t, err, "Corefile:3 - fallback_when_down takes no value: name the servers with fallback")
+}
+
 func TestCoalesce(t *testing.T) {
 	parse := func(body, env string) (Block, error) {
 		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+body+"\n}"), nil)

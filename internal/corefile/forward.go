@@ -1,9 +1,11 @@
 package corefile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/plugin"
@@ -109,6 +111,19 @@ func (f *Forward) PassesOn() bool {
 // PassesOnFailure reports whether SERVFAIL is such an answer.
 func (f *Forward) PassesOnFailure() bool {
 	return slices.ContainsFunc(f.Values("next"), func(rcode string) bool { return strings.EqualFold(rcode, "SERVFAIL") })
+}
+
+// PassesOnErrors reports whether some rcode other than NOERROR and NXDOMAIN is.
+func (f *Forward) PassesOnErrors() bool {
+	return slices.ContainsFunc(f.Values("next"), func(rcode string) bool {
+		return !strings.EqualFold(rcode, "NXDOMAIN") && !strings.EqualFold(rcode, "NOERROR")
+	})
+}
+
+// ReadTimeout returns how long forward waits for each response.
+func (f *Forward) ReadTimeout() time.Duration {
+	timeout, _ := time.ParseDuration(cmp.Or(f.Last("read_timeout"), "2s")) // forward checks it
+	return timeout
 }
 
 // Encrypted reports whether any upstream is reached over TLS, HTTPS or QUIC.

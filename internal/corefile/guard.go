@@ -1,6 +1,7 @@
 package corefile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,17 +17,21 @@ const (
 	MinInterval     = time.Second
 )
 
-// CoalesceEnv names the variable that sets the coalesce option of every guarded block.
-const CoalesceEnv = "LOOPGUARD_COALESCE"
+// The variables that set an option of every guarded block.
+const (
+	CoalesceEnv         = "LOOPGUARD_COALESCE"
+	FallbackWhenDownEnv = "LOOPGUARD_FALLBACK_WHEN_DOWN"
+)
 
 // Guard is the loopguard directive.
 type Guard struct {
 	Position
-	Fallbacks      []Fallback
-	Interval       time.Duration
-	AllowPlaintext bool
-	APISync        bool
-	Coalesce       bool
+	Fallbacks        []Fallback
+	FallbackWhenDown bool
+	Interval         time.Duration
+	AllowPlaintext   bool
+	APISync          bool
+	Coalesce         bool
 }
 
 // ParseGuard reads the loopguard (or loop) tokens of one block. An error is an *Error.
@@ -85,6 +90,11 @@ func (g *Guard) apply(o Option) string {
 		return g.addFallback("", o.Args, o.Position)
 	case "fallback_for":
 		return g.addZoneFallback(o)
+	case "fallback_when_down":
+		if len(o.Args) > 0 {
+			return "fallback_when_down takes no value: name the servers with fallback, or leave the line out to turn it off"
+		}
+		g.FallbackWhenDown = true
 	case "interval":
 		interval, err := time.ParseDuration(strings.Join(o.Args, " "))
 		if err != nil || interval < MinInterval {
@@ -107,20 +117,27 @@ func (g *Guard) apply(o Option) string {
 		}
 		g.Coalesce = false
 	default:
-		return fmt.Sprintf("unknown option %q: use fallback, fallback_for, interval, allow_plaintext, coalesce or api_sync", o.Name)
+		return fmt.Sprintf("unknown option %q: use fallback, fallback_for, fallback_when_down, interval, allow_plaintext, coalesce or api_sync", o.Name)
 	}
 	return ""
 }
 
-func (g *Guard) adoptEnvCoalesce(value string) error {
-	switch strings.ToLower(strings.TrimSpace(value)) {
-	case "", "on", "true":
-	case "off", "false": // YAML turns a bare off into false
-		g.Coalesce = false
-	default:
-		return &Error{Position{File: CoalesceEnv}, fmt.Sprintf("bad value %q: set it to off, or leave it unset", value)}
+func (g *Guard) adoptEnvSwitches(getenv func(string) string) error {
+	noCoalesce, coalesceErr := envSwitch(getenv, CoalesceEnv, "off")
+	whenDown, whenDownErr := envSwitch(getenv, FallbackWhenDownEnv, "true")
+	g.Coalesce, g.FallbackWhenDown = g.Coalesce && !noCoalesce, g.FallbackWhenDown || whenDown
+	return cmp.Or(coalesceErr, whenDownErr)
+}
+
+// envSwitch reports whether a variable says what changed does, rather than the default.
+func envSwitch(getenv func(string) string, name, changed string) (bool, error) {
+	meanings := map[string]bool{"on": true, "true": true, "off": false, "false": false} // YAML turns a bare off into false
+	value := strings.ToLower(strings.TrimSpace(getenv(name)))
+	on, known := meanings[value]
+	if !known && value != "" {
+		return false, &Error{Position{File: name}, fmt.Sprintf("bad value %q: set it to %s, or leave it unset", getenv(name), changed)}
 	}
-	return nil
+	return known && on == meanings[changed], nil
 }
 
 func (g *Guard) addZoneFallback(o Option) string {

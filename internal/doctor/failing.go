@@ -20,7 +20,7 @@ func (e exam) failingUpstreams(r *survey.Replica) []finding.Finding {
 	if !r.Running() {
 		return nil
 	}
-	upstreams, proven := observedUpstreams(r), provenLoops(r)
+	upstreams, proven, down := observedUpstreams(r), provenLoops(r), outages(r)
 	for _, sample := range r.Metrics.Value[metricPrefix+"probes_total"] {
 		if upstream, err := netip.ParseAddrPort(sample.Labels["to"]); err == nil {
 			upstreams = appendNew(upstreams, upstream)
@@ -28,6 +28,10 @@ func (e exam) failingUpstreams(r *survey.Replica) []finding.Finding {
 	}
 	var findings []finding.Finding
 	for _, upstream := range upstreams {
+		if i := slices.IndexFunc(down, func(o outage) bool { return o.upstream == upstream }); i >= 0 {
+			findings = append(findings, e.downFinding(r, down[i]))
+			continue
+		}
 		evidence, node := e.failures(r, upstream), r.Pod.Spec.NodeName
 		if len(evidence) == 0 || e.leadsBack(r, upstream, ".") ||
 			slices.ContainsFunc(proven, func(l loop) bool { return l.upstream == upstream }) {

@@ -111,7 +111,7 @@ func provenLoops(r *survey.Replica) []loop {
 		}
 		switch {
 		case holds("fallback_active"):
-			l.serving, l.fails = logline.ServingFallback, false
+			l.serving, l.fails = logline.ServingFallback, l.qtype == "" && !holds("usable_upstreams")
 		case l.qtype != "": // usable_upstreams is about the other types
 			l.fails = l.fails || l.serving == ""
 		case l.serving != logline.ServingUnused:

@@ -40,7 +40,9 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 		if fallback {
 			evidence = fmt.Sprintf("%sfallback_active{zone=%q} is 1, and no upstream loops", metricPrefix, zone)
 		}
-		if !looping && (fallback || sample.Value == 0) {
+		// So does an upstream that is down. A fallback that is down explains nothing here.
+		down := slices.ContainsFunc(outages(r), func(o outage) bool { return dnsname.Under(zone, o.zone) && !o.isFallback })
+		if !looping && !down && (fallback || sample.Value == 0) {
 			findings = append(findings, e.guardHasNoUpstream(r, zone, fallback, evidence))
 		}
 	}

@@ -17,6 +17,7 @@ type Code string
 // The codes.
 const (
 	ForwardingLoop Code = "forwarding-loop"
+	UpstreamDown   Code = "upstream-down"
 	NoUpstream     Code = "no-upstream"
 	LoopLimit      Code = "loop-limit"
 	CannotProbe    Code = "cannot-probe"
@@ -37,6 +38,9 @@ const (
 	ServingNone     = "none"
 	ServingUnused   = "unused" // an earlier forward takes every query
 )
+
+// OwnWayOut is the value of the field cause where all of a forward's upstreams and fallbacks are silent.
+const OwnWayOut = "own-way-out"
 
 // Ended is the value of the field state in the line that ends a fault.
 const Ended = "ended"

@@ -34,6 +34,10 @@ func (l lostQuery) String() string { return fmt.Sprint(l.sent.Format(time.StampM
 
 // startStream sends 20 queries a second from each host, without waiting for answers.
 func (c *testCluster) startStream(t testing.TB, hosts ...string) *stream {
+	return c.startStreamOf(t, uncachedName, hosts...)
+}
+
+func (c *testCluster) startStreamOf(t testing.TB, outside func() string, hosts ...string) *stream {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	s := &stream{cancel: cancel}
 	t.Cleanup(s.stop)
@@ -46,7 +50,7 @@ func (c *testCluster) startStream(t testing.TB, hosts ...string) *stream {
 			for i, tick := 0, time.Tick(interval); ctx.Err() == nil; i++ {
 				name, want := clusterName, apiServiceIP
 				if i%2 == 1 {
-					name, want = uncachedName(), outsideIP
+					name, want = outside(), outsideIP
 				}
 				s.running.Go(func() { s.record(time.Now(), c.resolves(host, clusterDNS, name, want)) })
 				<-tick

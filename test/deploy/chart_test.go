@@ -73,6 +73,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`fallback: [dns.example]`:                          "fallback",
 		`fallback: [192.0.2.256]`:                          "fallback",
 		`fallback: ["192.0.2.1 }"]`:                        "fallback",
+		`fallbackWhenDown: [192.0.2.53]`:                   "fallbackWhenDown",
+		`serveStale: 1h`:                                   "serveStale",
 		`replicas: 0`:                                      "replicas",
 		`image: {tag: 1.10}`:                               "tag",
 		`image: {repository: ""}`:                          "repository",
@@ -98,6 +100,7 @@ func TestValuesReachEveryPod(t *testing.T) {
 	objects := render(t, "--set", everything, "-f", writeFile(t, "values.yaml", `
 image: {repository: "registry.example:5000/dns", tag: 12345678}
 imagePullSecrets: [{name: login}]
+fallbackWhenDown: true
 fallback: [192.0.2.53, "192.0.2.54:5353", "2001:db8::53", "[2001:db8::54]:53", "tls://192.0.2.55%dns.example"]`))
 	replica := decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template.Spec
 	resolver := decode[appsv1.DaemonSet](t, objects, "DaemonSet/loopguard-node").Spec.Template.Spec
@@ -118,9 +121,21 @@ fallback: [192.0.2.53, "192.0.2.54:5353", "2001:db8::53", "[2001:db8::54]:53", "
 		}
 	}
 	for _, pod := range []corev1.PodSpec{replica, resolver} {
+		assert.Contains(t, pod.Containers[0].Env, corev1.EnvVar{Name: "LOOPGUARD_FALLBACK_WHEN_DOWN", Value: "true"})
 		assert.Contains(t, pod.Containers[0].Env, corev1.EnvVar{
 			Name: "LOOPGUARD_FALLBACK", Value: "192.0.2.53 192.0.2.54:5353 2001:db8::53 [2001:db8::54]:53 tls://192.0.2.55%dns.example",
 		})
+	}
+}
+
+func TestOutageDefaults(t *testing.T) {
+	// null is what an upgrade with --reuse-values has.
+	for value, blocks := range map[string]int{"replicas=2": 2, "serveStale=null": 2, "serveStale=false": 0} {
+		objects := render(t, "--set", value, "--set", `stubDomains.corp\.example={192.0.2.54}`)
+		corefile := decode[corev1.ConfigMap](t, objects, "ConfigMap/loopguard").Data["Corefile"]
+		assert.Equal(t, blocks, strings.Count(corefile, "serve_stale 1h verify\n"), value)
+		assert.Contains(t, corefile, "disable success cluster.local\n        disable denial cluster.local\n")
+		assert.NotContains(t, objects["Deployment/loopguard"], "LOOPGUARD_FALLBACK_WHEN_DOWN")
 	}
 }
 

@@ -131,12 +131,13 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 	kubeconfig, stopAPI := startAPIServer(t)
 	upstream := startServer(t, "whoami").dns
 	servers := map[string]*server{
-		"healthy":  startServer(t, "loopguard", "forward . "+upstream, "reload 2s 1s"),
-		"synced":   startServer(t, "loopguard", "kubernetes cluster.local {", "kubeconfig "+kubeconfig, "}"),
-		"resolver": startServer(t, "loopguard", "forward . "+upstream, "view loopguard-node {", "expr true", "}"),
-		"saved":    startServer(t, "loopguard {", "fallback "+upstream, "}", "forward . SELF"),
-		"failing":  startServer(t, "loopguard", "forward . SELF"),
-		"unsynced": startServer(t, "loopguard", "kubernetes cluster.local {", "endpoint http://"+harness.FreeAddr(t), "}"),
+		"healthy":   startServer(t, "loopguard", "forward . "+upstream, "reload 2s 1s"),
+		"synced":    startServer(t, "loopguard", "kubernetes cluster.local {", "kubeconfig "+kubeconfig, "}"),
+		"resolver":  startServer(t, "loopguard", "forward . "+upstream, "view loopguard-node {", "expr true", "}"),
+		"saved":     startServer(t, "loopguard {", "fallback "+upstream, "}", "forward . SELF"),
+		"failing":   startServer(t, "loopguard", "forward . SELF"),
+		"spareless": startServer(t, "loopguard {", "fallback "+harness.FreeAddr(t), "}", "forward . "+upstream),
+		"unsynced":  startServer(t, "loopguard", "kubernetes cluster.local {", "endpoint http://"+harness.FreeAddr(t), "}"),
 	}
 	p := startPrometheus(t, servers, func(instance string) string {
 		if instance == "healthy" || instance == "resolver" {
@@ -145,7 +146,8 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 		return "n2"
 	})
 
-	faults := []string{"ForwardingLoop saved", "FallbackActive saved", "ForwardingLoop failing", "NoUsableUpstream failing", "APIUnsynced unsynced"}
+	faults := []string{"ForwardingLoop saved", "FallbackActive saved", "ForwardingLoop failing", "NoUsableUpstream failing", "APIUnsynced unsynced",
+		"UpstreamDown spareless"}
 	eventually(t, func(t *assert.CollectT) {
 		assert.Len(t, p.query(t, "coredns_loopguard_build_info"), len(servers))
 		assert.Len(t, p.query(t, `coredns_loopguard_api_state{state="synced"} == 1`), 1)

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"crypto/tls"
 	"net"
 	"slices"
 	"strings"
@@ -101,9 +102,11 @@ const (
 	maxMockRecorded = 100_000
 )
 
-// Mock is an upstream or a middle box, on UDP and TCP.
+// Mock is an upstream or a middle box, on UDP and TCP, or on TLS.
 type Mock struct {
-	Addr string
+	Addr    string
+	tls     *tls.Config
+	servers []*dns.Server
 
 	mu     sync.Mutex
 	policy Policy
@@ -118,14 +121,43 @@ func NewMock(t testing.TB, policy Policy) *Mock { return MockAt(t, FreeAddr(t), 
 func MockAt(t testing.TB, addr string, policy Policy) *Mock {
 	t.Helper()
 	m := &Mock{Addr: addr, policy: policy}
-	for _, network := range []string{"udp", "tcp"} {
+	m.Open(t)
+	return m
+}
+
+// NewTLSMock starts a Mock for DNS over TLS on a free loopback port.
+func NewTLSMock(t testing.TB, cert Cert, policy Policy) *Mock {
+	t.Helper()
+	pair, err := tls.LoadX509KeyPair(cert.File, cert.KeyFile)
+	require.NoError(t, err)
+	m := &Mock{Addr: FreeAddr(t), policy: policy, tls: &tls.Config{Certificates: []tls.Certificate{pair}}}
+	m.Open(t)
+	return m
+}
+
+// Open makes the Mock listen, which a new one does already.
+func (m *Mock) Open(t testing.TB) {
+	t.Helper()
+	networks := []string{"udp", "tcp"}
+	if m.tls != nil {
+		networks = []string{"tcp-tls"}
+	}
+	for _, network := range networks {
 		up := make(chan error, 2)
-		server := &dns.Server{Addr: addr, Net: network, ReusePort: true, UDPSize: 4096, Handler: m, NotifyStartedFunc: func() { up <- nil }}
+		server := &dns.Server{Addr: m.Addr, Net: network, TLSConfig: m.tls, ReusePort: true, UDPSize: 4096, Handler: m, NotifyStartedFunc: func() { up <- nil }}
 		go func() { up <- server.ListenAndServe() }()
 		require.NoError(t, <-up)
+		m.servers = append(m.servers, server)
 		t.Cleanup(func() { go func() { _ = server.Shutdown() }() })
 	}
-	return m
+}
+
+// Close closes the Mock's port and connections.
+func (m *Mock) Close() {
+	for _, server := range m.servers {
+		_ = server.Shutdown()
+	}
+	m.servers = nil
 }
 
 // ServeDNS implements dns.Handler.

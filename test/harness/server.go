@@ -92,7 +92,7 @@ func (s *Server) Launch(corefile string) *Server {
 	s.t.Helper()
 	WriteFile(s.t, s.Dir, "Corefile", corefile)
 	cmd := exec.Command(s.Binary, "-conf", "Corefile")
-	cmd.Dir, cmd.Env = s.Dir, append(append(os.Environ(), "LOOPGUARD_FALLBACK=", "LOOPGUARD_COALESCE=", "KUBERNETES_SERVICE_HOST="), s.Env...)
+	cmd.Dir, cmd.Env = s.Dir, append(append(os.Environ(), "LOOPGUARD_FALLBACK=", "LOOPGUARD_FALLBACK_WHEN_DOWN=", "LOOPGUARD_COALESCE=", "KUBERNETES_SERVICE_HOST="), s.Env...)
 	s.Process = Spawn(s.t, cmd)
 	return s
 }

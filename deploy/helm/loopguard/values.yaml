@@ -8,6 +8,13 @@ imagePullSecrets: []
 # Resolvers to use while every nameserver of the node loops, such as [192.0.2.53].
 # With none, the names that loop get SERVFAIL.
 fallback: []
+# Also leave out a nameserver that is down, and use the fallback while all are. A public fallback
+# then sees your inside names, and denies them: list their zones in stubDomains.
+fallbackWhenDown: false
+
+# Answer outside names from cache entries up to an hour past their TTL, while the upstream fails.
+# It applies to the built-in Corefile and to stubDomains, and never to clusterDomain.
+serveStale: true
 
 clusterDomain: cluster.local
 

@@ -1,5 +1,5 @@
-// Package detect decides which probes to send, and what they prove. It is a state machine
-// with no clock, socket or goroutine: each method is an event, and Flush returns what to do.
+// Package detect decides which upstreams loop or are down, and what to ask them to find out. It is a state
+// machine with no clock, socket or goroutine: each method is an event, and Flush returns what to do.
 package detect
 
 import (
@@ -42,6 +42,7 @@ type Outcome struct {
 type Actions struct {
 	Replan bool // Plans has changed, and must be in effect before the probes are sent
 	Send   []Probe
+	Ask    []*Question
 	Ended  []Outcome
 	// Returners, unless nil, is the new set of addresses that probes come back from.
 	Returners map[netip.Addr]time.Time
@@ -59,12 +60,15 @@ type Detector struct {
 	random   *rand.ChaCha8
 	forwards []route.Forward
 	ledger   *verdict.Ledger
+	outages  []verdict.Outage
 	plans    route.Plans
 
 	// Slices, unlike maps, keep the order of actions the same for one seed.
 	started   bool
 	schedule  []*nextProbe
 	pending   []*pending
+	healths   []*health
+	questions []*Question // under way
 	allowance map[source]*rate.Limiter
 	relays    relays
 	returners map[netip.Addr]time.Time // when each was last seen
@@ -85,6 +89,7 @@ func New(interval time.Duration, seed [32]byte) *Detector {
 // Adopt copies what the Detector from before a reload knows. Call it before SetForwards.
 func (d *Detector) Adopt(old *Detector) {
 	d.ledger.Adopt(old.ledger)
+	d.adoptHealth(old)
 	d.plans = append(d.plans, old.plans...)
 	maps.Copy(d.returners, old.returners)
 	d.actions.Returners = maps.Clone(d.returners)
@@ -94,6 +99,7 @@ func (d *Detector) Adopt(old *Detector) {
 func (d *Detector) SetForwards(now time.Time, forwards []route.Forward) {
 	d.forwards = forwards
 	d.ledger.Retain(d.exists)
+	d.trackHealth()
 	d.replan(now)
 }
 
@@ -119,11 +125,18 @@ func (d *Detector) Flush() (actions Actions, wake time.Time) {
 func (d *Detector) Tick(now time.Time) {
 	d.wake = now.Add(d.interval)
 	d.checkPending(now)
+	for _, h := range d.healths {
+		if h.check != nil {
+			d.advance(now, h)
+		}
+	}
+	d.syncOutages(now)
 	for _, next := range d.schedule {
 		if !now.Before(next.at) {
 			next.at = d.nextInterval(now)
 			tested, _ := d.ledger.TestedBy(next.key)
 			d.send(now, next.key, d.ledger.OverTCP(tested), scheduled)
+			d.doubtFallback(now, next.key)
 		}
 		d.wakeAt(next.at)
 	}
@@ -171,8 +184,9 @@ func (d *Detector) exists(key verdict.Key) bool {
 
 func (d *Detector) replan(now time.Time) {
 	verdicts, plans := d.ledger.Keys(), make(route.Plans, len(d.forwards))
+	d.outages = d.currentOutages()
 	for i, forward := range d.forwards {
-		plans[i] = route.Compile(forward, verdicts)
+		plans[i] = route.Compile(forward, verdicts, d.outages...)
 	}
 	plans.KeepRecent(d.plans)
 	d.plans, d.actions.Replan = plans, true

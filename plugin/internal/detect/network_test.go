@@ -151,6 +151,12 @@ func (r *replica) act() {
 			r.act()
 		})
 	}
+	for _, q := range actions.Ask { // these upstreams are up: outage_test.go has those that are not
+		r.net.packet(func() {
+			r.Responded(r.net.now, q, probe.Failure{})
+			r.act()
+		})
+	}
 	if r.unreported = r.unreported || actions.Replan; r.unreported && !r.Searching() {
 		if r.unreported = false; len(r.reports) > 0 || len(r.verdicts()) > 0 {
 			r.reports = append(r.reports, r.verdicts())

@@ -84,6 +84,9 @@ func (d *Detector) Replied(now time.Time, sent Probe, reply probe.Reply) {
 		return
 	}
 	d.goOn(now, p)
+	if p.purpose == scheduled && reply.Kind == verdict.Clean {
+		d.probeAnswered(p.Key, now.Sub(p.sent))
+	}
 	if tested, convicted := d.ledger.TestedBy(p.Key); convicted && reply.Kind == verdict.Clean && !d.ledger.HeldDown(tested, now) {
 		d.bringForward(p.Key, now.Add(quickRetest))
 	}
@@ -188,9 +191,12 @@ func (d *Detector) step(now time.Time, key verdict.Key, cause *pending) *pending
 	return p
 }
 
-// Searching reports whether a new verdict may be about to give way to a wider one. One loop
-// makes one log line, however slow its path, if the log waits until this is false.
+// Searching reports whether a new verdict may be about to give way to a wider one, or an outage to be joined by
+// another. One fault makes one log line, however slow its path, if the log waits until this is false.
 func (d *Detector) Searching() bool {
+	if len(d.outages) > 0 && slices.ContainsFunc(d.healths, func(h *health) bool { return h.check != nil && h.check.stalled }) {
+		return true
+	}
 	return slices.ContainsFunc(d.pending, func(p *pending) bool { return p.news && !p.proved && !p.reply.Own && !d.ledger.Covers(p.Key) })
 }
 

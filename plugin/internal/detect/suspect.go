@@ -25,7 +25,8 @@ const (
 	Repeated Sign = iota // the same question is already in flight
 	Slow
 	Failed
-	hinted // another server's probe points to a loop here
+	PassedOver // forward went on to another upstream or forward, which is no sign of a loop
+	hinted     // another server's probe points to a loop here
 )
 
 type source struct {
@@ -33,7 +34,7 @@ type source struct {
 	sign    Sign
 }
 
-// Suspect is a client's query that may have run into a loop.
+// Suspect is a client's query that may have run into a loop, or an upstream that is down.
 type Suspect struct {
 	Sign     Sign
 	Forward  int      // its place in the block
@@ -42,9 +43,16 @@ type Suspect struct {
 	TCP      bool
 }
 
-// Suspect probes just under the query's name, since any loop that holds the name holds that too.
+// Suspect checks the upstreams, and probes just under the query's name, since any loop that holds the name holds that too.
 // Only the upstreams that have been sent the name get such a probe.
 func (d *Detector) Suspect(now time.Time, s Suspect) {
+	if s.Sign != Repeated {
+		d.doubt(now, s)
+		d.syncOutages(now)
+	}
+	if s.Sign == PassedOver {
+		return
+	}
 	forward, zone := &d.forwards[s.Forward], probe.DeepestZone(s.Question.Name)
 	for _, target := range forward.Targets() {
 		if slices.Contains(s.SentTo, target.Addr.String()) {
@@ -53,11 +61,17 @@ func (d *Detector) Suspect(now time.Time, s Suspect) {
 	}
 }
 
-func (d *Detector) suspect(now time.Time, sign Sign, key verdict.Key, tcp bool) {
-	switch key.Type {
+// askable replaces the types that cannot be asked for in a plain query, or would start a transfer.
+func askable(qtype uint16) uint16 {
+	switch qtype {
 	case dns.TypeNone, dns.TypeAXFR, dns.TypeIXFR, dns.TypeOPT, dns.TypeTSIG, dns.TypeTKEY:
-		key.Type = verdict.RoutineType // these cannot be asked like that, or would start a transfer
+		return verdict.RoutineType
 	}
+	return qtype
+}
+
+func (d *Detector) suspect(now time.Time, sign Sign, key verdict.Key, tcp bool) {
+	key.Type = askable(key.Type)
 	from := source{key.Forward, sign}
 	if d.allowance[from] == nil {
 		d.allowance[from] = rate.NewLimiter(suspectsPerSecond, suspectBurst)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coredns/coredns/plugin/dnstap"
+	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/host"
@@ -36,6 +37,7 @@ type Chain struct {
 	ProberErrors map[corefile.Target]error
 
 	forwards [][]*host.Forward // by plan and rule; nil for route.Nobody
+	firsts   map[*route.Rule]*host.Forward
 	probers  map[verdict.Key]*host.Forward
 }
 
@@ -43,6 +45,15 @@ type Chain struct {
 func (c *Chain) Route(index int, name string, qtype uint16) (*route.Rule, *host.Forward) {
 	rule := c.Plans[index].RuleIndex(name, qtype)
 	return &c.Plans[index].Rules[rule], c.forwards[index][rule]
+}
+
+// RouteAfter is Route, but returns the rule's First as long as its instance is not among those that are spent.
+func (c *Chain) RouteAfter(spent []*host.Forward, index int, q dns.Question) (*route.Rule, *host.Forward) {
+	rule, instance := c.Route(index, q.Name, q.Qtype)
+	if first := rule.First; first != nil && !slices.Contains(spent, c.firsts[first]) && !c.Withholds(index, first, q.Name) {
+		return first, c.firsts[first]
+	}
+	return rule, instance
 }
 
 // Prober returns a forward that has only the key's upstream, or nil.
@@ -64,7 +75,7 @@ func (r *Router) Chain() *Chain { return r.chain.Load() }
 func (r *Router) Apply(plans route.Plans) error {
 	chain := &Chain{
 		Plans: plans, ProberErrors: map[corefile.Target]error{},
-		forwards: make([][]*host.Forward, len(plans)), probers: map[verdict.Key]*host.Forward{},
+		forwards: make([][]*host.Forward, len(plans)), firsts: map[*route.Rule]*host.Forward{}, probers: map[verdict.Key]*host.Forward{},
 	}
 	if r.running == nil {
 		r.running = map[instanceKey]*host.Forward{}
@@ -74,6 +85,10 @@ func (r *Router) Apply(plans route.Plans) error {
 		plan := &plans[i]
 		for _, rule := range plan.Rules {
 			instance, err := r.instance(plan, rule.To, instanceKey{isFallback: rule.Source.IsFallback()}, i+1 < len(plans))
+			if first := rule.First; err == nil && first != nil {
+				chain.firsts[first], err = r.instance(plan, first.To, instanceKey{isFallback: first.Source.IsFallback()}, i+1 < len(plans))
+				needed[chain.firsts[first]] = true
+			}
 			if err != nil {
 				return &corefile.Error{Position: plan.Directive.Position, Message: err.Error()}
 			}

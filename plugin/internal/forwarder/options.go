@@ -30,7 +30,7 @@ func upstream(options []corefile.Option, target corefile.Target, use instanceKey
 		drop("next", "next_on_nodata", "failover", "max_age")
 		set("max_fails", "0")
 		set("max_connect_attempts", "1")
-		set("read_timeout", probe.Window.String())
+		set("read_timeout", max(probe.Window, (&corefile.Forward{Options: options}).ReadTimeout()).String())
 		// A reused socket keeps its conntrack entry, and would always reach the same replica behind a VIP.
 		set("expire", "0s")
 	}

@@ -49,6 +49,10 @@ type Guard struct {
 	returners atomic.Pointer[map[netip.Addr]time.Time]
 	relaying  chan struct{}
 
+	started     time.Time
+	answerTimes atomic.Pointer[answerTimes]
+	asking      atomic.Int32 // questions of checks that are under way
+
 	events  chan func(now time.Time)
 	ctx     context.Context // ends at Stop
 	cancel  context.CancelFunc
@@ -56,6 +60,7 @@ type Guard struct {
 
 	// Only run's goroutine uses these, and Upstreams, and changes Router.
 	detector   *detect.Detector
+	awaited    map[server]chan struct{} // see awaitCheck
 	applyError error
 	unreported bool
 }
@@ -67,6 +72,7 @@ func Start(config Config) (*Guard, error) {
 	g := &Guard{
 		Config: config, detector: detect.New(config.Block.Guard.Interval, seed), relaying: make(chan struct{}, maxRelaying),
 		events: make(chan func(time.Time), maxEvents), stopped: make(chan struct{}),
+		started: time.Now(), awaited: map[server]chan struct{}{},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.returners.Store(new(map[netip.Addr]time.Time))
@@ -171,6 +177,7 @@ func (g *Guard) review(time.Time) {
 }
 
 func (g *Guard) apply() {
+	g.answerTimes.Store(newAnswerTimes(g.detector.Plans()))
 	g.applyError, g.unreported = g.Router.Apply(g.detector.Plans()), true
 	for _, group := range g.groups {
 		group.Interrupt()
@@ -196,6 +203,10 @@ func (g *Guard) act(now time.Time) time.Time {
 			g.call(func(now time.Time) { g.detector.Replied(now, p, reply) })
 		}()
 	}
+	for _, q := range actions.Ask {
+		go g.ask(q)
+	}
+	g.releaseSettled()
 	for _, ended := range actions.Ended {
 		g.Reporter.CountProbe(chain.Plans, ended.Key, ended.Looped, ended.Replied)
 	}
@@ -215,5 +226,6 @@ func (g *Guard) send(p detect.Probe) probe.Reply {
 	}
 	ctx, cancel := context.WithTimeout(g.ctx, probe.Window)
 	defer cancel()
-	return probe.Read(prober.Ask(ctx, p.Name.Query(p.Type), p.TCP))
+	response, _ := prober.Ask(ctx, p.Name.Query(p.Type), p.TCP)
+	return probe.Read(response)
 }

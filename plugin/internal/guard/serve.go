@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
@@ -60,27 +61,34 @@ func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, i
 	q, patience := r.Question[0], slowAfter
 	var joined *host.Forward
 	var source route.Source
+	var spent []*host.Forward // routes that have had their turn
 	for {
 		chain := g.Router.Chain()
-		rule, instance := chain.Route(index, q.Name, q.Qtype)
-		if instance == nil || chain.Withholds(index, rule, q.Name) {
+		rule, instance := chain.RouteAfter(spent, index, q)
+		switch {
+		case instance == nil || chain.Withholds(index, rule, q.Name):
 			return g.fail(ctx, r, chain, index, rule)
-		}
-		if instance != joined || rule.Source != source {
+		case instance != joined || rule.Source != source:
 			joined, source, patience = instance, rule.Source, slowAfter
 			query.Join(instance, source == route.LastResort && query.IsCopy && g.isReturner(w))
 			if source.IsFallback() {
 				g.Reporter.CountQuery(ctx, report.Fallback)
 			}
 			if query.IsCopy {
-				g.suspect(detect.Repeated, index, q, query)
+				g.suspect(detect.Repeated, index, query.SentTo(), q, query)
 			}
+		case rule.Down == len(rule.To) && host.HasStaleAnswer(w): // else that answer would wait for forward to time out
+			g.Reporter.CountQuery(ctx, report.Failed)
+			return reply.Failure(r, dns.RcodeServerFailure, "every upstream is down")
 		}
 
 		result, done := query.Wait(patience)
 		if !done {
 			if g.Router.Chain() == chain {
-				g.suspect(detect.Slow, index, q, query)
+				g.suspect(detect.Slow, index, query.SentTo(), q, query)
+				if patience >= route.FirstTurn {
+					spent = append(spent, joined)
+				}
 				patience *= 2 // and again then, in case a probe gets lost
 			}
 			continue
@@ -94,13 +102,35 @@ func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, i
 			if rule.Recent.Add(result.Answered()); !result.Answered() {
 				return g.fail(ctx, r, chain, index, rule)
 			}
-		case !result.Answered():
-			g.suspect(detect.Failed, index, q, query)
+		case result.Answered():
+			g.observe(&chain.Plans[index], index, r, query, result)
+		default:
+			g.suspect(detect.Failed, index, query.SentTo(), q, query)
+			if rule.Replaceable {
+				g.awaitCheck(ctx, server{index, result.Upstream})
+			}
+			spent = append(spent, joined)
+			if _, next := g.Router.Chain().RouteAfter(spent, index, q); chain.Plans[index].LeaveOutDown && !slices.Contains(spent, next) {
+				continue
+			}
 		}
 		if query.Shared {
 			g.Reporter.CountQuery(ctx, report.Shared)
 		}
 		return result
+	}
+}
+
+// observe tells the detector what a query that has not failed shows about the upstreams.
+func (g *Guard) observe(plan *route.Plan, index int, r *dns.Msg, query *coalesce.Query, result reply.Result) {
+	doubted := result.PassedOver
+	if result.PassOn && plan.Directive.PassesOnErrors() { // forward does not say which response it passed on
+		doubted = append(slices.Clip(doubted), result.Upstream)
+	} else {
+		g.answered(server{index, result.Upstream}, r, query.TCP())
+	}
+	if len(doubted) > 0 {
+		g.suspect(detect.PassedOver, index, doubted, r.Question[0], query)
 	}
 }
 
@@ -123,8 +153,8 @@ func reason(rule *route.Rule) string {
 	return "there is no upstream"
 }
 
-func (g *Guard) suspect(sign detect.Sign, index int, q dns.Question, query *coalesce.Query) {
-	suspect := detect.Suspect{Sign: sign, Forward: index, SentTo: query.SentTo(), Question: q, TCP: query.TCP()}
+func (g *Guard) suspect(sign detect.Sign, index int, sentTo []string, q dns.Question, query *coalesce.Query) {
+	suspect := detect.Suspect{Sign: sign, Forward: index, SentTo: sentTo, Question: q, TCP: query.TCP()}
 	g.post(func(now time.Time) { g.detector.Suspect(now, suspect) })
 }
 

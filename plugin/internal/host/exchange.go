@@ -24,11 +24,12 @@ import (
 type exchange struct {
 	capture
 	worker
-	forward  *Forward
-	values   context.Context
-	request  dns.Msg
-	attempt  reply.Attempt
-	upstream string
+	forward    *Forward
+	values     context.Context
+	request    dns.Msg
+	attempt    reply.Attempt
+	upstream   string
+	passedOver []string
 
 	span, child span
 	tracer      tracer
@@ -66,7 +67,7 @@ func (e *exchange) run() {
 	e.tracer = tracer{e.span.Span.Tracer(), e}
 
 	rcode, err := e.forward.plugin.ServeDNS(opentracing.ContextWithSpan(&detached{e.life, e.values}, &e.span), e, &e.request)
-	result := reply.Result{Msg: e.msg, Rcode: rcode, Err: err, Upstream: e.upstream}
+	result := reply.Result{Msg: e.msg, Rcode: rcode, Err: err, Upstream: e.upstream, PassedOver: e.passedOver}
 	if errors.Is(err, errPassedOn) {
 		result.Err, result.PassOn = nil, true
 	} else if err != nil && e.life.Err() != nil {
@@ -76,8 +77,8 @@ func (e *exchange) run() {
 	e.attempt.Finish(result)
 }
 
-// Ask forwards a query of our own, and returns the response or nil.
-func (f *Forward) Ask(ctx context.Context, r *dns.Msg, tcp bool) *dns.Msg {
+// Ask forwards a query of our own, and returns the response or an error.
+func (f *Forward) Ask(ctx context.Context, r *dns.Msg, tcp bool) (*dns.Msg, error) {
 	// forward picks UDP or TCP by the kind of its client's address: TestAskPicksTheTransport.
 	var client net.Addr = &net.UDPAddr{IP: net.IPv6loopback}
 	if tcp {
@@ -85,8 +86,8 @@ func (f *Forward) Ask(ctx context.Context, r *dns.Msg, tcp bool) *dns.Msg {
 	}
 	w := &capture{local: client, remote: client}
 	defer Recover(func() {})
-	_, _ = f.plugin.ServeDNS(ctx, w, r)
-	return w.msg
+	_, err := f.plugin.ServeDNS(ctx, w, r)
+	return w.msg, err
 }
 
 // Deliver gives a result to the client, as forward would have. Only the request's own goroutine may call it.
@@ -125,14 +126,21 @@ func (s *span) Tracer() opentracing.Tracer { return &s.exchange.tracer }
 
 func (s *span) SetTag(key string, value any) opentracing.Span {
 	if upstream, ok := value.(string); ok && key == string(ext.PeerAddress) {
-		if s.exchange.attempt.MaySend(upstream) {
-			s.exchange.upstream = upstream
-		} else {
-			s.exchange.cancel()
-		}
+		s.exchange.try(upstream)
 	}
 	s.Span.SetTag(key, value)
 	return s
+}
+
+func (e *exchange) try(upstream string) {
+	if !e.attempt.MaySend(upstream) {
+		e.cancel()
+		return
+	}
+	if e.upstream != "" && e.upstream != upstream {
+		e.passedOver = append(e.passedOver, e.upstream)
+	}
+	e.upstream = upstream
 }
 
 type tracer struct {

@@ -87,8 +87,8 @@ func (f *Forward) Patience() time.Duration { return f.patience }
 // patience has forward's own defaults: TestPatienceIsForwards.
 func patience(directive corefile.Forward, upstreams int) time.Duration {
 	const lastTryBefore = 5 * time.Second
-	timeout, _ := time.ParseDuration(cmp.Or(directive.Last("read_timeout"), "2s")) // forward has checked both
-	tries, _ := strconv.Atoi(cmp.Or(directive.Last("max_connect_attempts"), strconv.Itoa(2*upstreams)))
+	timeout := directive.ReadTimeout()
+	tries, _ := strconv.Atoi(cmp.Or(directive.Last("max_connect_attempts"), strconv.Itoa(2*upstreams))) // forward has checked it
 	fit := int((lastTryBefore + timeout - 1) / timeout)
 	return time.Duration(min(cmp.Or(tries, fit), fit)) * timeout
 }

@@ -130,8 +130,11 @@ func TestAskPicksTheTransport(t *testing.T) {
 	f := start(t, "", h.NewMock(t, func(r *dns.Msg, network string) *dns.Msg {
 		return h.AnswerAs(map[string]h.Who{"udp": h.Primary, "tcp": h.Second}[network])(r, network)
 	}).Addr)
-	require.Equal(t, h.Primary, h.Identify(f.Ask(t.Context(), h.Query("a", dns.TypeA), false)))
-	require.Equal(t, h.Second, h.Identify(f.Ask(t.Context(), h.Query("a", dns.TypeA), true)))
+	for tcp, want := range map[bool]h.Who{false: h.Primary, true: h.Second} {
+		response, err := f.Ask(t.Context(), h.Query("a", dns.TypeA), tcp)
+		require.NoError(t, err)
+		require.Equal(t, want, h.Identify(response))
+	}
 }
 
 func TestRejectIsForwardsOwn(t *testing.T) {

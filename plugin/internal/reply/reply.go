@@ -30,6 +30,8 @@ type Result struct {
 	Err      error
 	PassOn   bool   // the option `next` gives the query to the following forward
 	Upstream string // the last one tried, as host:port
+	// PassedOver are those that failed before it. Nobody changes it.
+	PassedOver []string
 }
 
 // Attempt is told how one run of a forward goes.

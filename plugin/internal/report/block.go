@@ -27,22 +27,24 @@ type Block struct {
 	log    Logger
 	around advice.Surroundings
 
-	loops  journal[verdict.Key]
-	faults journal[string]
-	files  map[string]upstreams.File // as last logged
+	loops   journal[verdict.Key]
+	outages journal[verdict.Key]
+	faults  journal[string]
+	files   map[string]upstreams.File // as last logged
 }
 
 // AddBlock starts exporting a block, until Close.
 func (c *Collector) AddBlock(site Site, around advice.Surroundings, log Logger) *Block {
 	return &Block{
 		loopMetrics: c.addLoops(site), log: log, around: around,
-		loops: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]upstreams.File{},
+		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]upstreams.File{},
 	}
 }
 
 // Adopt takes over what old has logged, so that a reload does not repeat it.
 func (b *Block) Adopt(old *Block) {
 	maps.Copy(b.loops, old.loops)
+	maps.Copy(b.outages, old.outages)
 	maps.Copy(b.faults, old.faults)
 	maps.Copy(b.files, old.files)
 }
@@ -56,6 +58,7 @@ func (b *Block) Sync(now time.Time, state State) {
 	}
 	b.files = maps.Clone(state.Files)
 	b.syncLoops(now, state.Plans)
+	b.syncOutages(now, state.Plans)
 
 	faults := slices.Concat(unreadableFiles(state.Files), b.noUpstream(state.Plans), cannotProbe(state.ProberErrors))
 	if state.Full {

@@ -8,6 +8,7 @@ import (
 	"github.com/coredns/coredns/plugin/metrics"
 	"github.com/miekg/dns"
 
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/dnsname"
 	"github.com/loopguard/loopguard/plugin/internal/route"
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
@@ -108,6 +109,9 @@ func (m *loopMetrics) sample() samples {
 		for _, key := range plan.RoutineProbes() {
 			to := address(key)
 			raise(oneIf(slices.ContainsFunc(plan.Verdicts, func(v verdict.Key) bool { return v.Covers(key.With(key.Zone, verdict.AllTypes)) })), upstreamLooping, key.Zone, "", to)
+			for _, reason := range advice.DownReasons {
+				raise(oneIf(plan.Outage(key.Upstream).Reason == reason), upstreamDown, key.Zone, to, string(reason))
+			}
 			raise(0, loopsDetected, to)
 			for _, result := range probeResults {
 				raise(0, probesTotal, to, result)

@@ -40,10 +40,7 @@ func (b *Block) syncLoops(now time.Time, plans route.Plans) {
 }
 
 func (b *Block) loop(plan *route.Plan, key verdict.Key, target corefile.Target, isFallback bool) fault[verdict.Key] {
-	role, extent := "upstream", fmt.Sprintf("zone %q", key.Zone)
-	if isFallback {
-		role = "fallback"
-	}
+	role, extent := roleOf(isFallback), fmt.Sprintf("zone %q", key.Zone)
 	if key.Type != verdict.AllTypes {
 		extent += " type " + typeLabel(key.Type)
 	}
@@ -80,11 +77,24 @@ func withServing(line logline.Line, plan *route.Plan, zone string, qtype uint16)
 	case rule.Source == route.LastResort:
 		serving, text = logline.ServingLooping, "It stays in use, since there is nothing else. Answering SERVFAIL for the names that it sends back."
 	}
+	if rule.Down > 0 && !plan.Shadowed {
+		if rule.Usable() == 0 {
+			clients, text = "failing", text+" Queries fail, since no server in use is up."
+		}
+		if !plan.LeaveOutDown && (rule.Usable() > 0 || hasSpare(plan, rule)) {
+			text += " No query is moved to a server that works, since fallback_when_down is off."
+		}
+	}
 	if (serving == logline.ServingNone || serving == logline.ServingLooping) && plan.FallbackFor(zone).To != nil {
 		text += " The fallback loops too."
 	}
 	line.Text += " " + text
 	return line.With("serving", serving, "using", strings.Join(using, ","), "clients", clients)
+}
+
+// hasSpare reports whether a fallback that is not down stands by for the rule.
+func hasSpare(plan *route.Plan, rule *route.Rule) bool {
+	return rule.Source == route.Own && slices.ContainsFunc(plan.FallbackFor(rule.Zone).To, func(t corefile.Target) bool { return plan.Outage(t.Spec()).Reason == "" })
 }
 
 // PositionFields returns the fields that say where something was written.

@@ -4,6 +4,7 @@ package route
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/dnsname"
@@ -20,6 +21,8 @@ type Forward struct {
 	Directive corefile.Forward
 	Upstreams []corefile.Target
 	Fallbacks []corefile.Fallback
+	// LeaveOutDown is the option fallback_when_down. Without it, outages change no route.
+	LeaveOutDown bool
 }
 
 // Source says whose upstreams a Rule uses.
@@ -48,26 +51,35 @@ type Rule struct {
 	To      []corefile.Target
 	Looping []corefile.Target // the forward's own upstreams that loop
 	Recent  *Recent           // nil unless Source is LastResort
+	Down    int               // how many of To are down, and do not answer
+	// Replaceable is set if a verdict that one of To is down would move its queries.
+	Replaceable bool
+	// First, unless nil, is tried before this rule. It includes the upstreams whose outage is unproven.
+	First *Rule
 }
+
+// FirstTurn is how long a query waits for Rule.First.
+const FirstTurn = 800 * time.Millisecond
 
 // Usable returns the number of upstreams that clients get answers from.
 func (r *Rule) Usable() int {
 	if r.Source == LastResort && !r.Recent.MostlyAnswered() {
 		return 0
 	}
-	return len(r.To)
+	return len(r.To) - r.Down
 }
 
 // Plan is the routing of one forward.
 type Plan struct {
 	Forward
 	Verdicts []verdict.Key
+	Outages  []verdict.Outage
 	Rules    []Rule // most specific first; the last takes every name
 }
 
-// Compile plans one forward. Verdicts of other forwards are ignored.
-func Compile(forward Forward, verdicts []verdict.Key) Plan {
-	plan := Plan{Forward: forward}
+// Compile plans one forward. Verdicts and outages of other forwards are ignored.
+func Compile(forward Forward, verdicts []verdict.Key, outages ...verdict.Outage) Plan {
+	plan := Plan{Forward: forward, Outages: slices.DeleteFunc(slices.Clone(outages), func(o verdict.Outage) bool { return o.Forward != forward.ID })}
 	zones := append([]string{forward.Zone}, forward.Scopes...)
 	for _, key := range verdicts {
 		if key.Forward == forward.ID {
@@ -76,7 +88,8 @@ func Compile(forward Forward, verdicts []verdict.Key) Plan {
 		}
 	}
 	for _, fallback := range forward.Fallbacks {
-		needed := func(rule Rule) bool { return rule.Source != Own }
+		// In an outage the zone needs a rule even to stay with its upstreams, since its parent's may lead to the general fallback.
+		needed := func(rule Rule) bool { return rule.Source != Own || forward.LeaveOutDown && len(plan.Outages) > 0 }
 		if fallback.Zone != "" && dnsname.Under(fallback.Zone, forward.Zone) && slices.ContainsFunc(plan.rulesAt(fallback.Zone), needed) {
 			zones = append(zones, fallback.Zone)
 		}
@@ -100,22 +113,47 @@ func (p *Plan) rulesAt(zone string) []Rule {
 }
 
 func (p *Plan) decide(zone string, qtype uint16) Rule {
-	rule := Rule{Zone: zone, Type: qtype, Source: Own}
-	if rule.To, rule.Looping = p.sift(p.Upstreams, zone, qtype); len(rule.To) > 0 {
-		return rule
+	rule := p.choose(zone, qtype, p.standing)
+	first := p.choose(zone, qtype, func(t corefile.Target) standing {
+		if p.Outage(t.Spec()).Unproven {
+			return up
+		}
+		return p.standing(t)
+	})
+	if !slices.Equal(first.To, rule.To) {
+		rule.First = &first
 	}
-	fallback := p.FallbackFor(zone)
-	rule.To, _ = p.sift(fallback.To, zone, qtype)
+	return rule
+}
+
+// choose takes the best that does not loop: the forward's own upstreams, unless a fallback stands better.
+func (p *Plan) choose(zone string, qtype uint16, stands func(corefile.Target) standing) Rule {
+	rule, fallback := Rule{Zone: zone, Type: qtype, Source: Own}, p.FallbackFor(zone)
+	rule.To, rule.Looping = p.sift(p.Upstreams, zone, qtype)
+	fallbacks, _ := p.sift(fallback.To, zone, qtype)
+	if !p.LeaveOutDown {
+		stands = func(corefile.Target) standing { return up }
+	}
+	own, ownStanding := best(rule.To, stands)
+	spare, spareStanding := best(fallbacks, stands)
 	switch {
-	case len(rule.To) == 0 && len(rule.Looping) > 0:
+	case ownStanding == absent && spareStanding == absent && len(rule.Looping) > 0:
 		rule.Source, rule.To, rule.Recent = LastResort, rule.Looping, new(Recent)
-	case len(rule.To) == 0:
+		return rule
+	case ownStanding == absent && spareStanding == absent:
 		rule.Source = Nobody
+	case ownStanding <= spareStanding:
+		rule.To = own
 	case fallback.Zone == "":
-		rule.Source = GeneralFallback
+		rule.Source, rule.To = GeneralFallback, spare
 	default:
-		rule.Source = ZoneFallback
+		rule.Source, rule.To = ZoneFallback, spare
 	}
+	working := func(targets []corefile.Target) int {
+		return len(slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return p.standing(t) == down }))
+	}
+	innocent, _ := p.sift(slices.Concat(p.Upstreams, fallback.To), zone, qtype)
+	rule.Down, rule.Replaceable = len(rule.To)-working(rule.To), p.LeaveOutDown && working(innocent) > 1
 	return rule
 }
 

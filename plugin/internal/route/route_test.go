@@ -9,6 +9,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
@@ -78,6 +79,49 @@ func TestPlanProperties(t *testing.T) {
 		}
 	}
 	require.Len(t, sources, 5, "the generator reaches every case")
+}
+
+func TestOutageProperties(t *testing.T) {
+	moved, firsts := 0, 0
+	for seed := range uint64(2000) {
+		g := generator{rand.New(rand.NewPCG(seed, 3))}
+		forward := Forward{ID: "f", Zone: ".", Scopes: []string{"."}, Upstreams: g.targets(), Fallbacks: []corefile.Fallback{{To: g.targets()}, {Zone: "a.", To: g.targets()}}}
+		verdicts := []verdict.Key{{Forward: "f", Upstream: fmt.Sprintf("192.0.2.%d:53", g.IntN(8)), Zone: g.name(2)}}
+		var outages []verdict.Outage
+		for _, target := range append(g.targets(), g.targets()...) {
+			outages = append(outages, verdict.Outage{Forward: "f", Upstream: target.Spec(), Reason: advice.DownRefused, Unproven: g.IntN(4) == 0})
+		}
+		healthy, reported := Compile(forward, verdicts), Compile(forward, verdicts, outages...)
+		forward.LeaveOutDown = true
+		plan := Compile(forward, verdicts, outages...)
+
+		for range 10 {
+			name := g.name(3)
+			usual, rule := healthy.Rule(name, dns.TypeA), plan.Rule(name, dns.TypeA)
+			require.Equal(t, usual.To, reported.Rule(name, dns.TypeA).To, "without the option")
+			require.Nil(t, reported.Rule(name, dns.TypeA).First)
+
+			allowed := [][]corefile.Target{forward.Upstreams, forward.FallbackFor(name).To}
+			want := usual.To // if nothing works
+			for _, targets := range slices.Backward(allowed) {
+				working := slices.DeleteFunc(slices.Clone(targets), func(target corefile.Target) bool {
+					return plan.Outage(target.Spec()).Reason != "" || verdicts[0].Upstream == target.Spec() && verdicts[0].Holds(name, dns.TypeA)
+				})
+				if len(working) > 0 {
+					want = working
+				}
+			}
+			require.ElementsMatch(t, want, rule.To, "seed %d: %s", seed, name)
+			if !slices.Equal(want, usual.To) {
+				moved++
+			}
+			if rule.First != nil {
+				firsts++
+				require.Subset(t, slices.Concat(allowed...), rule.First.To)
+			}
+		}
+	}
+	require.Positive(t, min(moved, firsts), "the generator reaches both cases")
 }
 
 func TestLastResortIsUsableWhileItAnswersMostQueries(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package verdict keeps the record of which upstreams loop, and for what.
+// Package verdict keeps the record of which upstreams loop, and for what, and has the verdict that one is down.
 // It is pure: the caller brings the events and the time, and does the locking.
 package verdict
 
@@ -36,11 +36,7 @@ const (
 	errorsToAcquit    = 10
 	errorTimeToAcquit = 2 * time.Minute
 
-	// A loop that returns soon after it was lifted is held down, twice as long each time, so that the route does not flap.
-	firstHold     = 5 * time.Second
-	longestHold   = 5 * time.Minute
-	offenceMemory = 2 * longestHold
-	maxOffenders  = 4 * MaxNarrow // bounds that memory
+	maxOffenders = 4 * MaxNarrow // bounds the memory of lifted verdicts
 )
 
 // Key says what loops, or what a probe tests.
@@ -91,19 +87,14 @@ type record struct {
 	cleanRun, repliedRun int
 }
 
-type offence struct {
-	count int
-	last  time.Time
-}
-
 // Ledger is the set of verdicts of one server block. No verdict in it covers another.
 type Ledger struct {
 	records  map[Key]record
-	offences map[Key]offence
+	offences map[Key]Offences
 }
 
 // NewLedger returns an empty Ledger.
-func NewLedger() *Ledger { return &Ledger{map[Key]record{}, map[Key]offence{}} }
+func NewLedger() *Ledger { return &Ledger{map[Key]record{}, map[Key]Offences{}} }
 
 // Adopt copies what other knows, after a reload.
 func (l *Ledger) Adopt(other *Ledger) {
@@ -192,16 +183,8 @@ func (l *Ledger) Convict(proof Proof, now time.Time) bool {
 	if narrow && l.Full() {
 		return false
 	}
-	l.records[key] = record{test: test, tcp: proof.TCP, narrow: narrow, provedAt: now, holdUntil: now.Add(l.hold(key, now))}
+	l.records[key] = record{test: test, tcp: proof.TCP, narrow: narrow, provedAt: now, holdUntil: now.Add(l.offences[key.With(key.Zone, AllTypes)].Hold(now))}
 	return true
-}
-
-func (l *Ledger) hold(key Key, now time.Time) time.Duration {
-	past, ok := l.offences[key.With(key.Zone, AllTypes)]
-	if !ok || now.Sub(past.last) > offenceMemory {
-		return 0
-	}
-	return min(firstHold<<min(past.count-1, 10), longestHold)
 }
 
 // Observe records a probe that did not come back, and reports whether that lifted a verdict.
@@ -230,9 +213,9 @@ func (l *Ledger) Observe(probe Key, reply Reply, sent, now time.Time) bool {
 }
 
 func (l *Ledger) rememberOffence(key Key, now time.Time) {
-	maps.DeleteFunc(l.offences, func(_ Key, o offence) bool { return now.Sub(o.last) > offenceMemory })
+	maps.DeleteFunc(l.offences, func(_ Key, o Offences) bool { return o.forgotten(now) })
 	if past, known := l.offences[key]; known || len(l.offences) < maxOffenders {
-		l.offences[key] = offence{past.count + 1, now}
+		l.offences[key] = past.Lifted(now)
 	}
 }
 

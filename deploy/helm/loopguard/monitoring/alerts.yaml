@@ -11,6 +11,16 @@ groups:
           summary: 'Upstream {{ $labels.to }} of {{ $labels.instance }} loops for zone {{ $labels.zone }}'
           runbook: docs/monitoring.md#loopguardforwardingloop
 
+      # Without the reason, whose change would start the minute afresh.
+      - alert: LoopguardUpstreamDown
+        expr: max without (server, reason) (coredns_loopguard_upstream_down) == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Upstream or fallback {{ $labels.to }} of {{ $labels.instance }} is down for zone {{ $labels.zone }}'
+          runbook: docs/monitoring.md#loopguardupstreamdown
+
       - alert: LoopguardFallbackActive
         expr: max without (server) (coredns_loopguard_fallback_active) == 1
         for: 5m

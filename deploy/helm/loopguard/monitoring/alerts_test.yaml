@@ -22,6 +22,26 @@ tests:
               runbook: docs/monitoring.md#loopguardforwardingloop
       - {alertname: LoopguardForwardingLoop, eval_time: 6m, exp_alerts: []}
 
+  - name: an outage fires once though its reason changes, and a short one is quiet
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_upstream_down{instance="a", zone=".", to="192.0.2.1:53", reason="timeout"}'
+        values: 0 1 0x8
+      - series: 'coredns_loopguard_upstream_down{instance="a", zone=".", to="192.0.2.1:53", reason="servfail"}'
+        values: 0 0 1x2 0x4
+      - series: 'coredns_loopguard_upstream_down{instance="a", zone=".", to="192.0.2.53:53", reason="timeout"}'
+        values: 0 1 0x8
+    alert_rule_test:
+      - {alertname: LoopguardUpstreamDown, eval_time: 1m, exp_alerts: []}
+      - alertname: LoopguardUpstreamDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: ., to: "192.0.2.1:53"}
+            exp_annotations:
+              summary: 'Upstream or fallback 192.0.2.1:53 of a is down for zone .'
+              runbook: docs/monitoring.md#loopguardupstreamdown
+      - {alertname: LoopguardUpstreamDown, eval_time: 5m, exp_alerts: []}
+
   - name: only a lasting fallback fires
     interval: 1m
     input_series:

@@ -1,6 +1,8 @@
 {{/* The Corefile of cluster DNS. */}}
 {{- define "loopguard.corefile" -}}
 {{- $domain := include "loopguard.zone" .Values.clusterDomain }}
+{{- /* An upgrade with --reuse-values has no serveStale. */}}
+{{- $serveStale := dig "serveStale" true .Values.AsMap }}
 {{- if .Values.corefile }}
 {{- .Values.corefile | trimPrefix "\ufeff" | replace "\r\n" "\n" | trim }}
 {{- else -}}
@@ -27,6 +29,9 @@
     cache 30 {
         disable success {{ $domain }}
         disable denial {{ $domain }}
+        {{- if $serveStale }}
+        {{ include "loopguard.serveStale" . }}
+        {{- end }}
     }
     reload
     loadbalance
@@ -39,8 +44,17 @@
     loopguard
     forward . {{ join " " $servers }}
     cache 30
+    {{- if $serveStale }} {
+        {{ include "loopguard.serveStale" $ }}
+    }
+    {{- end }}
 }
 {{- end }}
+{{- end }}
+
+{{/* No timeout after verify: with one, cache also gives out expired answers while a healthy upstream is being asked. */}}
+{{- define "loopguard.serveStale" -}}
+serve_stale 1h verify
 {{- end }}
 
 {{/* The same without comments, for looking up directives. */}}

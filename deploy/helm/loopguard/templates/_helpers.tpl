@@ -61,6 +61,15 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
+{{- define "loopguard.fallbackEnv" -}}
+- name: LOOPGUARD_FALLBACK
+  value: {{ join " " .Values.fallback | quote }}
+{{- if .Values.fallbackWhenDown }}
+- name: LOOPGUARD_FALLBACK_WHEN_DOWN
+  value: "true"
+{{- end }}
+{{- end }}
+
 {{- define "loopguard.helperContainer" -}}
 {{ include "loopguard.image" . }}
 command: [/loopguard-helper]

@@ -45,8 +45,7 @@ spec:
         - name: coredns
           {{- include "loopguard.serverContainer" . | nindent 10 }}
           env:
-            - name: LOOPGUARD_FALLBACK
-              value: {{ join " " .Values.fallback | quote }}
+            {{- include "loopguard.fallbackEnv" . | nindent 12 }}
           ports:
             - {name: dns, containerPort: 53, protocol: UDP}
             - {name: dns-tcp, containerPort: 53, protocol: TCP}

@@ -61,8 +61,7 @@ spec:
             - name: NODE_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
-            - name: LOOPGUARD_FALLBACK
-              value: {{ join " " .Values.fallback | quote }}
+            {{- include "loopguard.fallbackEnv" . | nindent 12 }}
           readinessProbe:
             tcpSocket: {port: 53}
             periodSeconds: 2
