@@ -28,5 +28,8 @@ func (*entrance) Name() string { return name }
 
 func (e *entrance) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	host.ReserveStack(false)
-	return e.next.ServeDNS(ctx, e.guard.Front(w, r), r)
+	if w = e.guard.Front(w, r); w == nil {
+		return dns.RcodeSuccess, nil
+	}
+	return e.next.ServeDNS(ctx, w, r)
 }

@@ -214,10 +214,12 @@ func TestLoopThatHidesItsProbesIsRescued(t *testing.T) {
 			require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"), "its last answer, which is now in our cache too")
 			relay.Set(h.If(h.FromClient, h.RelayTo(s.Addr), probes))
 			require.Equal(t, tally{h.Fallback: 120}, askFor(6*time.Second, s, "udp", "example.org"))
-			require.Len(t, s.Lines("plugin/loopguard"), 1, "answers that it gets from us do not bring it back")
+			require.Len(t, s.Lines("plugin/loopguard"), 1, "it gets no answer from us that would bring it back")
 
 			relay.Set(h.If(h.FromClient, h.AnswerAs(h.Primary), probes))
-			s.AwaitMetric(0, "upstream_down")
+			h.Eventually(t, "its return", func() bool {
+				return askFor(time.Second, s, "udp", "example.org")[h.Primary] == 20 && s.Metric("upstream_down") == 0
+			})
 		})
 	}
 }

@@ -31,11 +31,11 @@ func (r DownReason) Symptom() string {
 	case DownTLS:
 		return "no TLS connection can be made"
 	case DownServFail:
-		return "it fails every query with SERVFAIL or another error"
+		return "it fails queries with SERVFAIL or another error"
 	case DownRefused:
-		return "it refuses every query"
+		return "it refuses queries"
 	}
-	return "it answers no query in time"
+	return "queries to it time out"
 }
 
 // Fix says what to do, in full sentences.

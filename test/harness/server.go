@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -117,7 +118,15 @@ func (s *Server) Reload(corefile string) bool {
 	const ends = `Reloading complete|\[ERROR\] SIGUSR1`
 	before := len(s.Lines(ends))
 	WriteFile(s.t, s.Dir, "Corefile", corefile)
-	require.NoError(s.t, s.Signal(syscall.SIGUSR1))
-	Eventually(s.t, "the reload to end", func() bool { return len(s.Lines(ends)) > before })
+	// CoreDNS traps signals on a goroutine of their own, which on a busy machine may start after the server has.
+	var signalled time.Time
+	begun := len(s.Lines("SIGUSR1: Reloading"))
+	Eventually(s.t, "the reload to end", func() bool {
+		if time.Since(signalled) > Patience/3 && len(s.Lines("SIGUSR1: Reloading")) == begun {
+			signalled = time.Now()
+			require.NoError(s.t, s.Signal(syscall.SIGUSR1))
+		}
+		return len(s.Lines(ends)) > before
+	})
 	return strings.Contains(s.Lines(ends)[before], "complete")
 }

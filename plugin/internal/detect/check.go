@@ -17,12 +17,12 @@ const (
 	// After stalledAfter rounds with no answer, the upstream's stand-ins are checked too.
 	stalledAfter = 3
 	// The last rounds ask each question several times, so that packet loss convicts nobody.
-	lastRounds, lastCopies = 2, 3
+	lastRounds, lastCopies = 3, 2
 
 	// clientTimeout is the shortest wait of common clients, and forward's default read_timeout.
 	clientTimeout = 2 * time.Second
 	// rescueTime is what a quick upstream's check leaves of that, for the suspicion before it and the new route after it.
-	rescueTime = time.Second
+	rescueTime = 900 * time.Millisecond
 	// unknownLatency gives an upstream that has never answered the longest check that still rescues those clients.
 	unknownLatency = 700 * time.Millisecond
 )
@@ -34,6 +34,9 @@ type check struct {
 	byClient  bool // a client's query has failed or waited there
 	stalled   bool
 	lastRound time.Time
+
+	lastDecisive   time.Time // it answered a made-up name, or a question came back
+	lastRemembered time.Time // it answered a repeated question, with nothing decisive of late
 
 	// How the telling question, the one most like a client's, has most recently failed.
 	failure     probe.Failure
@@ -48,7 +51,7 @@ func (d *Detector) doubt(now time.Time, s Suspect) {
 			continue
 		}
 		if h.outage != nil {
-			if !probe.IsStamped(s.Question.Name) { // else questions that loop would keep each other going
+			if !probe.MayBeChecking(s.Question.Name) { // else questions that loop would keep each other going
 				d.recheckBy(h, h.check.lastRound.Add(quickRetest))
 			}
 			continue
@@ -78,7 +81,7 @@ func (d *Detector) doubtFallback(now time.Time, key verdict.Key) {
 // raised: a validating resolver can give it from its cache, while it fails every real name.
 func (d *Detector) probeAnswered(key verdict.Key, took time.Duration) {
 	if h := findHealth(d.healths, key.With("", 0)); h != nil {
-		if h.latency = took; h.check != nil && h.outage == nil && !h.check.byClient && !h.check.stalled {
+		if h.latency, h.mayCache = took, true; h.check != nil && h.outage == nil && !h.check.byClient && !h.check.stalled {
 			h.check = nil
 		}
 	}
@@ -130,15 +133,13 @@ func (d *Detector) advance(now time.Time, h *health) {
 
 // askInDoubt asks little at first, since the first question mostly settles it.
 func (d *Detector) askInDoubt(now time.Time, h *health, left time.Duration) {
-	c, questions := h.check, h.repertoire()
-	telling := questions[len(questions)-1]
-	if left <= lastRounds*roundGap {
-		d.ask(now, h, slices.Repeat(questions, lastCopies), telling)
+	c := h.check
+	if topics, telling := h.topics(); left <= lastRounds*roundGap {
+		d.ask(now, h, slices.Repeat(with(topics, telling), lastCopies), telling)
 	} else { // the client's own query is still out, or has only just failed
-		questions = questions[:slices.Index(questions, madeUp)+1]
-		d.ask(now, h, questions[:min(c.rounds, len(questions))], telling)
+		d.ask(now, h, topics[:min(c.rounds, len(topics))], telling)
 	}
-	if c.next = c.next.Add(roundGap); c.next.Sub(now) < roundGap/2 {
+	if c.next = c.next.Add(min(left, roundGap)); c.next.Sub(now) < roundGap/2 {
 		c.next = now.Add(roundGap / 2)
 	}
 	if c.byClient && c.rounds == stalledAfter {
@@ -152,11 +153,12 @@ func (d *Detector) askInOutage(now time.Time, h *health) {
 	h.outage.Recovering = h.outage.Recovering && now.Sub(h.lastAnswer) <= steadyGap
 	routeDepends := d.forwardOf(h.key).LeaveOutDown &&
 		slices.ContainsFunc(d.healthsOf(h.key.Forward), func(other *health) bool { return !other.isFallback && other.check != nil })
-	questions := []Query{madeUp}
+	topics, telling := []topic{underZone}, underZone
 	if c.next = d.nextInterval(now); routeDepends || h.outage.Recovering {
-		questions, c.next = h.repertoire(), now.Add(quickRetest)
+		topics, telling = h.topics()
+		c.next = now.Add(quickRetest)
 	}
-	d.ask(now, h, questions, questions[len(questions)-1])
+	d.ask(now, h, with(topics, telling), telling)
 }
 
 // doubtStandIns checks the forward's other upstreams and fallbacks, before any query is moved to one that is dead too.

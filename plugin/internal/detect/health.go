@@ -19,6 +19,8 @@ const (
 	steadyFor = 2*quickRetest - roundGap
 	// steadyGap without an answer starts that time afresh. It forgives one lost round.
 	steadyGap = 2*quickRetest + quickRetest/2
+	// partialFor keeps the route steady while an upstream's cache has only some of the names that it is asked.
+	partialFor = 30 * time.Second
 	// AnsweredEvery is how often Answered needs to hear of a busy upstream.
 	AnsweredEvery = roundGap / 2
 )
@@ -37,7 +39,9 @@ type health struct {
 	zones      []string // where it may be asked made-up names
 	isFallback bool
 
-	latency     time.Duration
+	latency time.Duration
+	// mayCache: its answer to a repeated question proves little, since it has resolved made-up names or asked us.
+	mayCache    bool
 	lastAnswer  time.Time
 	steadySince time.Time
 	answered    Query // the last client's query that it answered
@@ -116,16 +120,17 @@ func (d *Detector) Answered(now time.Time, forward int, upstream string, query Q
 	d.syncOutages(now)
 }
 
-// heard takes in an answer to query, which may be madeUp.
+// heard takes in an answer to query, which is zero for a made-up name.
 func (d *Detector) heard(now time.Time, h *health, query Query) {
 	if now.Sub(h.lastAnswer) > steadyGap {
 		h.steadySince = now
 	}
+	isFirst := h.answered.Msg == nil && query.Msg != nil
 	h.lastAnswer, h.answered = now, cmp.Or(query, h.answered)
 	switch {
 	case h.outage == nil:
 		h.check = nil
-	case h.outage.Unproven && h.answered.Msg != nil:
+	case h.outage.Partial && isFirst:
 		h.check, h.outage = nil, nil
 	case now.Sub(h.steadySince) >= max(steadyFor, h.hold):
 		h.check, h.outage, h.offences = nil, nil, h.offences.Lifted(now)
@@ -138,15 +143,16 @@ func (d *Detector) heard(now time.Time, h *health, query Query) {
 func (h *health) convict(now time.Time) {
 	h.outage = &verdict.Outage{Forward: h.key.Forward, Upstream: h.key.Upstream}
 	h.hold, h.lastAnswer, h.check.stalled = h.offences.Hold(now), time.Time{}, false
-	h.describeOutage()
+	h.describeOutage(now)
 }
 
-func (h *health) describeOutage() {
+func (h *health) describeOutage(now time.Time) {
 	failure := cmp.Or(h.check.failure, probe.Failure{Reason: advice.DownTimeout})
 	if h.outage.Reason != failure.Reason { // the detail can have the time in it
 		h.outage.Reason, h.outage.Detail = failure.Reason, failure.Detail
 	}
-	h.outage.Unproven = h.answered.Msg == nil && failure.Reason.IsResponse() && h.check.failureTook < route.FirstTurn
+	mayKnowInsideNames := h.answered.Msg == nil && failure.Reason.IsResponse() && h.check.failureTook < route.FirstTurn
+	h.outage.Partial = mayKnowInsideNames || now.Sub(h.check.lastRemembered) < partialFor
 }
 
 // loops reports whether a verdict already says why the upstream answers nothing.

@@ -339,17 +339,55 @@ func TestCachedRootDenialsHideNoOutage(t *testing.T) {
 	require.Equal(t, []string{upstreamAddr + " servfail"}, s.changes)
 }
 
-func TestOwnAnswerThroughALoopLiftsNothing(t *testing.T) {
+func TestQuestionThatComesBackIsRefused(t *testing.T) {
 	var s *site
 	s = newSite(1, true, func(q dns.Question, tcp bool) (advice.DownReason, time.Duration) {
-		if !probe.IsStamped(q.Name) || s.down() == "" {
+		if !probe.MayBeChecking(q.Name) {
+			require.False(t, s.d.Returned(q), "a client's query for the same name")
 			return dead(q, tcp)
 		}
-		s.after(ms, func() { s.d.Returned(q) })
-		return works(q, tcp) // by way of our fallback
+		require.True(t, s.d.Returned(q))
+		return advice.DownRefused, ms
 	}, nil)
 	s.clients(time.Minute, 50*ms, "a.")
-	require.Equal(t, []string{upstreamAddr + " timeout"}, s.changes)
+	require.Equal(t, []string{upstreamAddr + " timeout"}, s.changes, "the refusal is ours")
+	require.Nil(t, s.d.Plans()[0].Rules[0].First)
+}
+
+// caches answers each name that it has answered before.
+func caches(uplink *resolver) resolver {
+	known := map[string]bool{}
+	return func(q dns.Question, tcp bool) (advice.DownReason, time.Duration) {
+		name := strings.ToLower(q.Name)
+		if known[name] {
+			return "", ms
+		}
+		reason, took := (*uplink)(q, tcp)
+		known[name] = reason == ""
+		return reason, took
+	}
+}
+
+func TestResolverWithOnlyItsCacheLeft(t *testing.T) {
+	uplink := works
+	s := newSite(1, true, caches(&uplink), nil)
+	s.query("printer.lan.")
+	s.clients(time.Second, 50*ms, "a.")
+	uplink = always(advice.DownServFail, ms)
+	got := s.clients(time.Minute, 50*ms, "a.")
+	require.Equal(t, []string{upstreamAddr + " servfail"}, s.changes)
+	require.Zero(t, got["failed"])
+	s.query("printer.lan.")
+	s.run(time.Second)
+	require.Equal(t, 1, s.results[upstreamAddr], "it keeps the names that it knows")
+	uplink = works
+	s.clients(5*time.Second, 50*ms, "a.")
+	require.Len(t, s.changes, 2)
+
+	s.clients(time.Second, 50*ms, "corp.")
+	uplink = byZone("corp.", works, dead)
+	s.clients(time.Minute, 50*ms, "a.")
+	require.Len(t, s.changes, 2, "it can still resolve inside names")
 }
 
 func TestFlappingUpstreamSettles(t *testing.T) {
@@ -362,6 +400,7 @@ func TestFlappingUpstreamSettles(t *testing.T) {
 				s.resolvers[upstreamAddr] = dead
 				during := s.clients(4*time.Second, 200*ms, "a.")
 				require.True(t, !leaveOut || before["failed"]+during["failed"] == 0)
+				require.Nil(t, s.d.Plans()[0].Rules[0].First)
 			}
 			require.LessOrEqual(t, len(s.changes), 9, "up for %v", up)
 			s.resolvers[upstreamAddr] = works

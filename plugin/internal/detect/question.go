@@ -1,7 +1,7 @@
 package detect
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -18,56 +18,75 @@ type Question struct {
 	verdict.Key
 	Query
 
-	original          Query // or madeUp
+	topic             topic
 	sent              time.Time
 	telling, cameBack bool
 }
 
-// madeUp stands for a name that is made up as it is asked.
-var madeUp Query
-
-// repertoire returns the questions that the upstream may be asked, the telling one last. Each is the only one
-// that some healthy upstream answers: one that knows only inside names, one with a lame zone, one that filters.
-func (h *health) repertoire() []Query {
-	questions := []Query{madeUp}
-	if h.answered.Msg != nil {
-		questions = []Query{h.answered, madeUp}
-	}
-	if h.wanted.Msg != nil && (h.check.byClient || h.outage != nil) {
-		questions = append(questions, h.wanted)
-	}
-	return questions
+// topic is a client's query to repeat, or else a name to make up: under that query's, or under the upstream's zone.
+type topic struct {
+	Query
+	madeUp bool
 }
 
-func (d *Detector) ask(now time.Time, h *health, originals []Query, telling Query) {
-	for _, original := range originals {
-		q := &Question{Key: h.key, Query: original, original: original, sent: now, telling: original == telling}
-		if original == madeUp {
-			// An upstream may be reachable over just one transport.
-			q.Query = Query{new(dns.Msg).SetQuestion(d.madeUpName(h), verdict.RoutineType), h.wanted.TCP && h.check.rounds%2 == 0}
+var underZone = topic{madeUp: true}
+
+// topics returns what a working upstream would answer at least one of, the likeliest first: it may have
+// a lame zone, or know only inside names. telling is the one whose failure is most like a client's.
+func (h *health) topics() (topics []topic, telling topic) {
+	switch {
+	case h.answered.Msg == nil:
+		topics = []topic{underZone}
+	case h.mayCache:
+		topics = []topic{underZone, {h.answered, true}, {h.answered, false}}
+	default:
+		topics = []topic{{h.answered, false}, underZone}
+	}
+	if h.wanted.Msg != nil && (h.check.byClient || h.outage != nil) {
+		return topics, topic{h.wanted, false}
+	}
+	return topics, underZone
+}
+
+// with adds a topic, unless it is there.
+func with(topics []topic, one topic) []topic {
+	if slices.Contains(topics, one) {
+		return topics
+	}
+	return append(topics, one)
+}
+
+func (d *Detector) ask(now time.Time, h *health, topics []topic, telling topic) {
+	for _, t := range topics {
+		q := &Question{Key: h.key, Query: t.Query, topic: t, sent: now, telling: t == telling}
+		if t == underZone { // an upstream may be reachable over just one transport
+			q.Query = Query{new(dns.Msg).SetQuestion(d.someZone(h), verdict.RoutineType), h.wanted.TCP && h.check.rounds%2 == 0}
 		}
 		q.Msg = q.Msg.Copy()
-		q.Msg.Question[0].Name = probe.Stamp(q.Msg.Question[0].Name)
+		if name := &q.Msg.Question[0].Name; t.madeUp {
+			*name = probe.MadeUp(d.random.Uint64(), *name)
+		} else {
+			*name = probe.Stamp(*name)
+		}
 		d.questions, d.actions.Ask = append(d.questions, q), append(d.actions.Ask, q)
 	}
 }
 
-// madeUpName returns a name that no cache can answer.
-func (d *Detector) madeUpName(h *health) string {
-	zone := h.zones[d.random.Uint64()%uint64(len(h.zones))]
-	if zone == "." {
-		zone = verdict.Witnesses[h.check.rounds%len(verdict.Witnesses)]
+func (d *Detector) someZone(h *health) string {
+	if zone := h.zones[d.random.Uint64()%uint64(len(h.zones))]; zone != "." {
+		return zone
 	}
-	return fmt.Sprintf("lg%016x.%s", d.random.Uint64(), zone)
+	return verdict.Witnesses[h.check.rounds%len(verdict.Witnesses)]
 }
 
-// Returned is a query with a stamped name, at the front of the block.
-func (d *Detector) Returned(returned dns.Question) {
+// Returned reports whether a query at the front of the block is a Question that has come back. It is then to be refused.
+func (d *Detector) Returned(query dns.Question) (returned bool) {
 	for _, q := range d.questions {
-		if asked := q.Msg.Question[0]; asked.Qtype == returned.Qtype && strings.EqualFold(asked.Name, returned.Name) {
-			q.cameBack = true
+		if name := q.Msg.Question[0].Name; name == query.Name || q.topic.madeUp && strings.EqualFold(name, query.Name) {
+			q.cameBack, returned = true, true
 		}
 	}
+	return returned
 }
 
 // Responded is the end of the exchange for a question from Actions.Ask.
@@ -77,18 +96,30 @@ func (d *Detector) Responded(now time.Time, q *Question, failure probe.Failure) 
 	if h == nil || h.check == nil {
 		return
 	}
-	if took > d.forwardOf(q.Key).Directive.ReadTimeout() { // too late for a client
+	looped := q.cameBack && failure.Reason != ""
+	if looped {
+		h.mayCache, h.check.lastDecisive, h.check.lastRemembered = true, now, time.Time{}
+	}
+	// A client would have had neither our own refusal nor a late response.
+	if looped || took > d.forwardOf(q.Key).Directive.ReadTimeout() {
 		failure = probe.Failure{Reason: advice.DownTimeout}
 	}
 	switch c := h.check; {
-	case failure.Reason == "" && q.cameBack: // it may be our own answer
-	case failure.Reason == "":
-		h.latency = took
-		d.heard(now, h, q.original)
-	case q.telling && !q.sent.Before(c.failureSent):
-		if c.failure, c.failureSent, c.failureTook = failure, q.sent, took; h.outage != nil {
-			h.describeOutage()
+	case failure.Reason != "":
+		if q.telling && !q.sent.Before(c.failureSent) {
+			c.failure, c.failureSent, c.failureTook = failure, q.sent, took
 		}
+		if h.outage != nil {
+			h.describeOutage(now)
+		}
+	case q.topic.madeUp:
+		h.latency, h.mayCache, c.lastDecisive, c.lastRemembered = took, true, now, time.Time{}
+		d.heard(now, h, Query{})
+	case !h.mayCache:
+		h.latency = took
+		d.heard(now, h, q.topic.Query)
+	case now.Sub(c.lastDecisive) > steadyGap: // a resolver whose uplink is dead still has its cache
+		c.lastRemembered, h.answered = now, cmp.Or(h.answered, q.topic.Query)
 	}
 	d.syncOutages(now)
 }

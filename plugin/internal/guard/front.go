@@ -9,16 +9,17 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/reply"
 )
 
-// Front does what must happen before the block's cache, and returns the writer for the plugins to use.
-// The cache would answer a probe or a check's question that comes back, and it strips EDNS from every response.
+// Front does what must happen before the block's cache, and returns the writer for the plugins to use,
+// or nil if it has answered. The cache would answer a probe or a check that comes back, and it strips EDNS from responses.
 func (g *Guard) Front(w dns.ResponseWriter, r *dns.Msg) dns.ResponseWriter {
 	q := r.Question[0]
 	if name, isProbe := probe.Parse(q.Name); isProbe {
 		g.post(func(now time.Time) { g.detector.Seen(now, name, q.Qtype) })
 		return w
 	}
-	if g.asking.Load() > 0 && probe.IsStamped(q.Name) {
-		g.post(func(time.Time) { g.detector.Returned(q) })
+	if g.asking.Load() > 0 && probe.MayBeChecking(q.Name) && g.hasReturned(q) {
+		_ = w.WriteMsg(reply.Failure(r, dns.RcodeRefused, "a check of the upstream has come back").Msg)
+		return nil
 	}
 	if chain := g.Router.Chain(); chain.MayFail {
 		if index := chain.Taker(0, q.Name); index >= 0 {

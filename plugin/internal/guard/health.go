@@ -68,6 +68,11 @@ func (g *Guard) releaseSettled() {
 	}
 }
 
+func (g *Guard) hasReturned(q dns.Question) (returned bool) {
+	g.call(func(time.Time) { returned = g.detector.Returned(q) })
+	return returned
+}
+
 func (g *Guard) ask(q *detect.Question) {
 	g.asking.Add(1)
 	defer g.asking.Add(-1)

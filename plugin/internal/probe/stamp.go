@@ -1,34 +1,35 @@
 package probe
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
-// A check asks an upstream ordinary names. If one comes back through a loop, this server may answer it, and that
-// must not pass for the upstream's own answer. Letter case tells such a name from a client's, and changes no answer.
+// A check asks an upstream ordinary questions. If one comes back through a loop, this server must not answer it,
+// or that would pass for the upstream's own answer. So its name is either made up, or stamped with letter case.
 
-// Stamp returns name in lower case, but for its second letter.
+const madeUpLength = len(prefix) + 16
+
+// MadeUp returns a name under zone, which no cache has if random is new.
+func MadeUp(random uint64, zone string) string {
+	return fmt.Sprintf("%s%016x.%s", prefix, random, strings.TrimPrefix(DeepestZone(zone), "."))
+}
+
+// Stamp returns name in lower case but for its second and fourth letter, which is how nobody writes a name.
 func Stamp(name string) string {
-	name = strings.ToLower(name)
-	if at := secondLetter(name); at >= 0 {
-		return name[:at] + strings.ToUpper(name[at:at+1]) + name[at+1:]
-	}
-	return name
-}
-
-// IsStamped reports whether name may have come from Stamp. It does not allocate for a name in lower case.
-func IsStamped(name string) bool {
-	at := secondLetter(name)
-	return at >= 0 && name[at] <= 'Z' && name == Stamp(name)
-}
-
-func secondLetter(name string) int {
-	seen := false
-	for i := range len(name) {
-		if lower := name[i] | ('a' - 'A'); 'a' <= lower && lower <= 'z' {
-			if seen {
-				return i
+	stamped, letters := []byte(strings.ToLower(name)), 0
+	for i, c := range stamped {
+		if 'a' <= c && c <= 'z' {
+			if letters++; letters == 2 || letters == 4 {
+				stamped[i] = c - 'a' + 'A'
 			}
-			seen = true
 		}
 	}
-	return -1
+	return string(stamped)
+}
+
+// MayBeChecking reports whether name may have come from MadeUp or Stamp. It does not allocate for a name in lower case.
+func MayBeChecking(name string) bool {
+	return strings.IndexByte(name, '.') == madeUpLength && strings.EqualFold(name[:len(prefix)], prefix) ||
+		name != strings.ToLower(name) && name == Stamp(name)
 }

@@ -48,8 +48,8 @@ func (b *Block) outage(plan *route.Plan, outage verdict.Outage) fault[verdict.Ke
 	}
 	line := logline.New(logline.UpstreamDown, subject+" is down: "+symptom+".", fields...).With("reason", string(outage.Reason))
 	line = withServing(line, plan, zone, verdict.AllTypes)
-	if outage.Unproven && plan.Rule(zone, verdict.AllTypes).First != nil {
-		line.Text += " It has answered no query yet and may know only inside names, so it is still asked first."
+	if outage.Partial && plan.Rule(zone, verdict.AllTypes).First != nil {
+		line.Text += " It may still know inside names, so it is still asked first."
 	}
 	if allSilent(plan) {
 		line.Text += " " + advice.OwnWayOut(b.around.Place)

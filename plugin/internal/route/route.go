@@ -54,7 +54,7 @@ type Rule struct {
 	Down    int               // how many of To are down, and do not answer
 	// Replaceable is set if a verdict that one of To is down would move its queries.
 	Replaceable bool
-	// First, unless nil, is tried before this rule. It includes the upstreams whose outage is unproven.
+	// First, unless nil, is tried before this rule. It includes the upstreams whose outage is partial.
 	First *Rule
 }
 
@@ -115,7 +115,7 @@ func (p *Plan) rulesAt(zone string) []Rule {
 func (p *Plan) decide(zone string, qtype uint16) Rule {
 	rule := p.choose(zone, qtype, p.standing)
 	first := p.choose(zone, qtype, func(t corefile.Target) standing {
-		if p.Outage(t.Spec()).Unproven {
+		if p.Outage(t.Spec()).Partial {
 			return up
 		}
 		return p.standing(t)

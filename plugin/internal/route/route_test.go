@@ -89,7 +89,7 @@ func TestOutageProperties(t *testing.T) {
 		verdicts := []verdict.Key{{Forward: "f", Upstream: fmt.Sprintf("192.0.2.%d:53", g.IntN(8)), Zone: g.name(2)}}
 		var outages []verdict.Outage
 		for _, target := range append(g.targets(), g.targets()...) {
-			outages = append(outages, verdict.Outage{Forward: "f", Upstream: target.Spec(), Reason: advice.DownRefused, Unproven: g.IntN(4) == 0})
+			outages = append(outages, verdict.Outage{Forward: "f", Upstream: target.Spec(), Reason: advice.DownRefused, Partial: g.IntN(4) == 0})
 		}
 		healthy, reported := Compile(forward, verdicts), Compile(forward, verdicts, outages...)
 		forward.LeaveOutDown = true
