@@ -10,7 +10,6 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
 
-// Other releases read this layout.
 func TestNamesOfChecks(t *testing.T) {
 	for _, name := range []string{Stamp("WWW.example.org."), Stamp("1.2.0.192.in-addr.arpa."), MadeUp(7, "."), strings.ToUpper(MadeUp(1<<63, strings.Repeat("a.", 126)))} {
 		_, valid := dns.IsDomainName(name)
@@ -21,6 +20,7 @@ func TestNamesOfChecks(t *testing.T) {
 	}
 }
 
+// Other releases read this layout.
 func TestNameLayout(t *testing.T) {
 	name := Name{Nonce: Nonce{0xab, 15: 1}, Hops: 26, Upstream: 0xbeef, HasAlternative: true, Zone: "."}
 	require.Equal(t, "lgab000000000000000000000000000001-01abeef1.lgab000000.", name.String())
