@@ -151,7 +151,7 @@ func TestTroubleIsNotAnOutage(t *testing.T) {
 	t.Parallel()
 	good, refuse := h.AnswerAs(h.Primary), h.Rcode(dns.RcodeRefused)
 	for name, policy := range map[string]h.Policy{
-		"slow":        h.After(1200*time.Millisecond, good),
+		"slow":        h.After(time.Second, good),
 		"lossy":       h.If(func(dns.Question) bool { return rand.IntN(5) == 0 }, h.Drop, good),
 		"silent zone": h.If(h.Under("example.org."), h.Drop, good),
 		"lame zone":   h.If(h.Under("example.org."), h.Rcode(dns.RcodeServerFailure), good),

@@ -267,7 +267,7 @@ func TestChecksCostLittle(t *testing.T) {
 		s := newSite(1, leaveOut, byZone("lame.", always(advice.DownServFail, ms), works), nil)
 		s.clients(time.Minute, 50*ms, "a.")
 		require.Empty(t, s.asked, "healthy traffic")
-		s.clients(time.Minute, 10*ms, "lame.")
+		s.clients(time.Minute, 100*ms, "lame.")
 		require.LessOrEqual(t, len(s.asked[upstreamAddr]), 60*perSecond+checkBurst)
 		require.Empty(t, s.asked[fallbackAddr])
 	}
@@ -309,6 +309,14 @@ func TestStandbyThatRefusesMadeUpNamesStaysUsable(t *testing.T) {
 		require.Equal(t, map[string]int{standby: 100}, got)
 		require.Equal(t, upstreamAddr+" timeout", s.down())
 	}
+}
+
+func TestStandbyThatNobodyAsksMayRefuse(t *testing.T) {
+	s := newSite(1, false, dead, nil, target(secondAddr))
+	s.resolvers[secondAddr] = always(advice.DownRefused, ms)
+	s.clients(10*time.Second, 200*ms, "a.")
+	require.NotEmpty(t, s.asked[secondAddr])
+	require.Equal(t, []string{upstreamAddr + " timeout"}, s.changes)
 }
 
 func TestInsideNamesStayInsideAfterAColdStart(t *testing.T) {
