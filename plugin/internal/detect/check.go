@@ -32,7 +32,7 @@ type check struct {
 	next      time.Time
 	rounds    int  // time is counted in these, so that a pause of this process convicts nobody
 	byClient  bool // a client's query has failed or waited there
-	stalled   bool
+	stalled   bool // another's check has stalled, and the log waits for this one
 	lastRound time.Time
 
 	lastDecisive   time.Time // it answered a made-up name, or a question came back
