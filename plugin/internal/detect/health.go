@@ -83,6 +83,7 @@ func (d *Detector) adoptHealth(old *Detector) {
 		own := *h
 		if own.check = nil; h.outage != nil {
 			own.outage, own.check = new(*h.outage), new(*h.check)
+			own.check.next = time.Time{} // the reload may have fixed it, or may leave it out
 		}
 		d.healths = append(d.healths, &own)
 	}

@@ -460,6 +460,10 @@ func TestOutageSurvivesAReloadAndYieldsToAProof(t *testing.T) {
 	next.SetForwards(s.now, s.d.forwards)
 	require.Equal(t, route.GeneralFallback, next.Plans()[0].Rules[0].Source)
 
+	next.Tick(s.now)
+	actions, _ := next.Flush()
+	require.NotEmpty(t, actions.Ask, "the reload may be the fix")
+
 	next.ledger.Convict(verdict.Proof{Key: wholeLoop[0], WholeZone: true}, s.now)
 	next.replan(s.now)
 	require.Empty(t, next.Plans()[0].Outages)
