@@ -20,12 +20,17 @@ func variable(name, value string) func(string) string {
 	return func(asked string) string { return map[string]string{name: value}[asked] }
 }
 
-func TestFallbackWhenDown(t *testing.T) {
-	parse := func(directive, env string) (Block, error) {
-		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+directive+"\n}"), nil)
+// parserWith returns a parser of one block's body, given the value of one variable.
+func parserWith(t *testing.T, name string) func(body, value string) (Block, error) {
+	return func(body, value string) (Block, error) {
+		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+body+"\n}"), nil)
 		require.NoError(t, err)
-		return ParseBlock("Corefile", blocks[0], variable(FallbackWhenDownEnv, env))
+		return ParseBlock("Corefile", blocks[0], variable(name, value))
 	}
+}
+
+func TestFallbackWhenDown(t *testing.T) {
+	parse := parserWith(t, FallbackWhenDownEnv)
 	for input, want := range map[[2]string]bool{
 		{"loop", ""}: false, {"loop", "false"}: false, {"loop", "true"}: true, {"loop", " True\r\n"}: true, {"loopguard { fallback_when_down }", "false"}: true,
 	} {
@@ -40,11 +45,7 @@ func TestFallbackWhenDown(t *testing.T) {
 }
 
 func TestCoalesce(t *testing.T) {
-	parse := func(body, env string) (Block, error) {
-		blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\n"+body+"\n}"), nil)
-		require.NoError(t, err)
-		return ParseBlock("Corefile", blocks[0], variable(CoalesceEnv, env))
-	}
+	parse := parserWith(t, CoalesceEnv)
 	for input, want := range map[[2]string]bool{
 		{"loop", ""}: true, {"loop", "on"}: true, {"loop", "off"}: false, {"loop", "False\n"}: false, {"loopguard { coalesce off }", "on"}: false,
 	} {

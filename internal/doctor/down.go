@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
@@ -22,10 +21,11 @@ type outage struct {
 }
 
 func outages(r *survey.Replica) (found []outage) {
+	lines := guardLines(r.Log.Value, logline.UpstreamDown)
 	for _, sample := range r.Metrics.Value.Raised(metricPrefix + "upstream_down") {
 		o := outage{zone: sample.Labels["zone"], reason: advice.DownReason(sample.Labels["reason"])}
 		o.upstream, _ = netip.ParseAddrPort(sample.Labels["to"])
-		for _, line := range guardLines(r.Log.Value, logline.UpstreamDown) {
+		for _, line := range lines {
 			if line.Get("to") == sample.Labels["to"] && line.Get("zone") == o.zone {
 				o.isFallback, o.ownWayOut = line.Get("role") == "fallback", line.Get("cause") == logline.OwnWayOut
 			}
@@ -36,10 +36,7 @@ func outages(r *survey.Replica) (found []outage) {
 }
 
 func (e exam) downFinding(r *survey.Replica, o outage) finding.Finding {
-	role, severity, fix := "upstream", finding.Warning, o.reason.Fix(o.upstream, advice.InKubernetes)
-	if o.isFallback {
-		role = "fallback"
-	}
+	role, severity, fix := logline.Role(o.isFallback), finding.Warning, o.reason.Fix(o.upstream, advice.InKubernetes)
 	if o.ownWayOut {
 		fix = advice.OwnWayOut(advice.InKubernetes)
 	}
@@ -52,7 +49,7 @@ func (e exam) downFinding(r *survey.Replica, o outage) finding.Finding {
 		Evidence: []string{fmt.Sprintf("%supstream_down{zone=%q,to=%q,reason=%q} is 1", metricPrefix, o.zone, o.upstream, o.reason)},
 		Fix: []string{
 			finding.Note("%s To ask it from node %s:", fix, r.Pod.Spec.NodeName),
-			finding.Command("dig", "@"+o.upstream.Addr().String(), "-p", strconv.Itoa(int(o.upstream.Port())), o.zone, "SOA"),
+			dig(o.upstream, o.zone, "SOA"),
 		},
 	}
 }

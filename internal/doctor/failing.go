@@ -47,11 +47,15 @@ func (e exam) failingUpstreams(r *survey.Replica) []finding.Finding {
 			Message: fmt.Sprintf("Queries from node %s to the upstream %s fail.", node, upstream),
 			Fix: []string{
 				finding.Note("On node %s, see whether it answers. If not, it is down or forwards to cluster DNS. If so, check the pod network's way out.", node),
-				finding.Command("dig", "@"+upstream.Addr().String(), "-p", strconv.Itoa(int(upstream.Port())), ".", "NS"),
+				dig(upstream, ".", "NS"),
 			},
 		})
 	}
 	return findings
+}
+
+func dig(server netip.AddrPort, name, qtype string) string {
+	return finding.Command("dig", "@"+server.Addr().String(), "-p", strconv.Itoa(int(server.Port())), name, qtype)
 }
 
 // failures is empty for an upstream with only the odd lost query.

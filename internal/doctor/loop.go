@@ -145,10 +145,7 @@ func (e exam) guardedLoops(r *survey.Replica) []finding.Finding {
 }
 
 func (e exam) guardedLoop(r *survey.Replica, l loop, extents []string) finding.Finding {
-	role, severity, outcome := "upstream", finding.Warning, "Clients still get answers."
-	if l.isFallback {
-		role = "fallback"
-	}
+	role, severity, outcome := logline.Role(l.isFallback), finding.Warning, "Clients still get answers."
 	switch {
 	case l.fails:
 		severity, outcome = finding.Error, "Nothing else can serve those names, so loopguard answers SERVFAIL."

@@ -30,7 +30,7 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 		return []finding.Finding{e.guardHasNoUpstream(r, line.Get("zone"), line.Get("serving") == logline.ServingFallback, e.quoteLog(line.quote()))}
 	}
 	var findings []finding.Finding
-	loops := provenLoops(r)
+	loops, reported := provenLoops(r), outages(r)
 	for _, sample := range r.Metrics.Value[metricPrefix+"usable_upstreams"] {
 		zone := sample.Labels["zone"]
 		fallback := slices.ContainsFunc(r.Metrics.Value.Raised(metricPrefix+"fallback_active"), func(s survey.Sample) bool { return s.Labels["zone"] == zone })
@@ -41,7 +41,7 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 			evidence = fmt.Sprintf("%sfallback_active{zone=%q} is 1, and no upstream loops", metricPrefix, zone)
 		}
 		// So does an upstream that is down. A fallback that is down explains nothing here.
-		down := slices.ContainsFunc(outages(r), func(o outage) bool { return dnsname.Under(zone, o.zone) && !o.isFallback })
+		down := slices.ContainsFunc(reported, func(o outage) bool { return dnsname.Under(zone, o.zone) && !o.isFallback })
 		if !looping && !down && (fallback || sample.Value == 0) {
 			findings = append(findings, e.guardHasNoUpstream(r, zone, fallback, evidence))
 		}

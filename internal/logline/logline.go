@@ -39,6 +39,14 @@ const (
 	ServingUnused   = "unused" // an earlier forward takes every query
 )
 
+// Role returns the value of the field role, which is also the word for people.
+func Role(isFallback bool) string {
+	if isFallback {
+		return "fallback"
+	}
+	return "upstream"
+}
+
 // OwnWayOut is the value of the field cause where all of a forward's upstreams and fallbacks are silent.
 const OwnWayOut = "own-way-out"
 

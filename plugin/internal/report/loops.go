@@ -40,7 +40,7 @@ func (b *Block) syncLoops(now time.Time, plans route.Plans) {
 }
 
 func (b *Block) loop(plan *route.Plan, key verdict.Key, target corefile.Target, isFallback bool) fault[verdict.Key] {
-	role, extent := roleOf(isFallback), fmt.Sprintf("zone %q", key.Zone)
+	role, extent := logline.Role(isFallback), fmt.Sprintf("zone %q", key.Zone)
 	if key.Type != verdict.AllTypes {
 		extent += " type " + typeLabel(key.Type)
 	}

@@ -39,8 +39,8 @@ func (b *Block) outage(plan *route.Plan, outage verdict.Outage) fault[verdict.Ke
 	routine := plan.RoutineProbes()
 	key := routine[slices.IndexFunc(routine, func(key verdict.Key) bool { return key.Upstream == outage.Upstream })]
 	zone := key.Zone
-	subject := fmt.Sprintf("%s %s (%s) for zone %q", roleOf(isFallback), outage.Upstream, target.Position, zone)
-	fields := slices.Concat([]string{"to", target.Addr.String(), "role", roleOf(isFallback)}, PositionFields(target.Position), []string{"zone", zone})
+	subject := fmt.Sprintf("%s %s (%s) for zone %q", logline.Role(isFallback), outage.Upstream, target.Position, zone)
+	fields := slices.Concat([]string{"to", target.Addr.String(), "role", logline.Role(isFallback)}, PositionFields(target.Position), []string{"zone", zone})
 
 	symptom := outage.Reason.Symptom()
 	if outage.Detail != "" {
@@ -65,11 +65,4 @@ func allSilent(plan *route.Plan) bool {
 	targets := plan.Targets()
 	several := slices.ContainsFunc(targets, func(t corefile.Target) bool { return t.Addr != targets[0].Addr })
 	return several && !slices.ContainsFunc(targets, func(t corefile.Target) bool { return !plan.Outage(t.Spec()).Reason.IsSilence() })
-}
-
-func roleOf(isFallback bool) string {
-	if isFallback {
-		return "fallback"
-	}
-	return "upstream"
 }

@@ -131,6 +131,7 @@ func (p *Plan) choose(zone string, qtype uint16, stands func(corefile.Target) st
 	rule, fallback := Rule{Zone: zone, Type: qtype, Source: Own}, p.FallbackFor(zone)
 	rule.To, rule.Looping = p.sift(p.Upstreams, zone, qtype)
 	fallbacks, _ := p.sift(fallback.To, zone, qtype)
+	innocent := slices.Concat(rule.To, fallbacks)
 	if !p.LeaveOutDown {
 		stands = func(corefile.Target) standing { return up }
 	}
@@ -152,7 +153,6 @@ func (p *Plan) choose(zone string, qtype uint16, stands func(corefile.Target) st
 	working := func(targets []corefile.Target) int {
 		return len(slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return p.standing(t) == down }))
 	}
-	innocent, _ := p.sift(slices.Concat(p.Upstreams, fallback.To), zone, qtype)
 	rule.Down, rule.Replaceable = len(rule.To)-working(rule.To), p.LeaveOutDown && working(innocent) > 1
 	return rule
 }
