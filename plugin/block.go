@@ -49,7 +49,7 @@ func (b *block) wire(inst *instance) error {
 	if len(b.parsed.Forwards) > 0 {
 		b.Prepend(func(next coreplugin.Handler) coreplugin.Handler { return &entrance{b, next} })
 	}
-	if b.source.Tokens["kubernetes"] != nil && b.parsed.Guard.APISync {
+	if b.parsed.WatchesAPI() {
 		b.wireAPI(inst)
 	}
 	b.OnStartup(func() error {
@@ -73,7 +73,7 @@ func (b *block) start(candidates []*block) error {
 	config := guard.Config{
 		Block: b.parsed, Upstreams: b.upstreams, Tail: b.tail,
 		Router:   &forwarder.Router{Root: b.Config().Root, Tap: b.Dnstap()},
-		Reporter: collector().AddBlock(b.site(), surroundings(b.site().Servers), log),
+		Reporter: collector().AddBlock(b.site(), surroundings(b.site().Servers), b.output()),
 	}
 	for _, old := range candidates {
 		if b.succeeds(old) {
@@ -103,5 +103,8 @@ func (b *block) stop() {
 	}
 	if b.api.stop != nil {
 		b.api.stop()
+	}
+	if b.api.report != nil {
+		b.api.report.Close()
 	}
 }

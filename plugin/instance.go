@@ -56,6 +56,7 @@ func (inst *instance) Listening() {
 	inst.predecessors, inst.inheritedFiles = nil, nil // else every past load would stay in memory
 	for _, b := range inst.blocks {
 		b.guard.Listening()
+		b.api.shareWithEvents()
 	}
 }
 

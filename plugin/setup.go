@@ -12,7 +12,6 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/internal/logline"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 	"github.com/loopguard/loopguard/plugin/internal/upstreams"
@@ -23,9 +22,7 @@ const name = "loopguard"
 var log = clog.NewWithPlugin(name)
 
 // warn is for a fault in the configuration that does not stop the start.
-func warn(at corefile.Position, text string) {
-	log.Warning(logline.New(logline.Configuration, fmt.Sprintf("%s: %s", at, text), report.PositionFields(at)...).String())
-}
+func warn(at corefile.Position, text string) { log.Warning(report.NoEffect(at, text).String()) }
 
 // Setup is the directive's setup function, for CoreDNS's plugin.Register.
 func Setup(c *caddy.Controller) error {

@@ -34,6 +34,29 @@ func TestFallbackFromTheEnvironment(t *testing.T) {
 	require.Equal(t, h.ServFail, h.Ask(s.Addr, "corp.example"), "only the root block takes it")
 }
 
+func TestStartWarnsOfWhatHasNoEffect(t *testing.T) {
+	t.Parallel()
+	to := upstream(t, h.Primary)
+	for _, c := range []struct{ guard, variable, want string }{
+		{"loop", "LOOPGUARD_FALLBACK=" + to, ""},
+		{"#loop", "LOOPGUARD_FALLBACK=" + to, "guards nothing, and ignores LOOPGUARD_FALLBACK: add the line loop above Corefile line 5"},
+		{"loop", "LOOPGUARD_API_FALLBACK=" + to, "LOOPGUARD_API_FALLBACK: this variable applies to no block"},
+		{"loop", "LOOPGUARD_EVENTS=true", "cannot write Kubernetes Events: .* Run in a pod"},
+	} {
+		s := h.NewServer(t)
+		s.Env = []string{c.variable}
+		corefile := s.Block(".", "%s\nforward . %s", c.guard, to)
+		require.True(t, s.Start(corefile).Reload(corefile))
+		require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"))
+		if warnings := s.Lines("WARNING.*loopguard"); c.want == "" {
+			require.Empty(t, warnings)
+		} else {
+			require.Len(t, warnings, 1, c.want)
+			require.Regexp(t, c.want, warnings[0])
+		}
+	}
+}
+
 func TestEncryptionIsNotDowngraded(t *testing.T) {
 	t.Parallel()
 	loopCert, goodCert := h.NewCert(t, h.Tomorrow(), "loop.example"), h.NewCert(t, h.Tomorrow(), "127.0.0.1")

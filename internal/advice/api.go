@@ -23,6 +23,17 @@ const (
 // APIReasons lists every reason.
 var APIReasons = []APIReason{Refused, Timeout, Unreachable, TLS, Unauthorized, Forbidden, NotFound, Throttled, ServerError, Silent, Other}
 
+// The advice about the second way to the API.
+const (
+	APIFallbackFix = "Other pods on this node cannot reach the API either, if they use that address. " +
+		"Check kube-proxy, the pod network and any firewall on this node, or the load balancer if that address is one."
+	NameAPIAddresses = "If the API server itself works, give its own HOST:PORT (kubectl get endpointslice kubernetes -n default) " +
+		"in LOOPGUARD_API_FALLBACK, or the chart's apiFallback."
+)
+
+// IsNetwork reports whether the reason means that the address cannot be reached.
+func (r APIReason) IsNetwork() bool { return r == Refused || r == Timeout || r == Unreachable }
+
 // Cure says what to do, in full sentences.
 func (r APIReason) Cure() string {
 	switch r {
@@ -43,7 +54,8 @@ func (r APIReason) Cure() string {
 	case ServerError:
 		return "Check the API server's log and the health of etcd (kubectl get --raw '/readyz?verbose')."
 	case Silent:
-		return "Check any proxy or load balancer in front of the API server for buffering, then recreate this pod."
+		return "Check any proxy or load balancer in front of the API server for buffering. Recreate this pod only once that is fixed. " +
+			"If a list stops short of its closing bookmark, KUBE_FEATURE_WatchListClient=false in this pod's environment turns streaming lists off."
 	default:
 		return "See the kubernetes plugin's own lines in this log, and check its endpoint or kubeconfig."
 	}

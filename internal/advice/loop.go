@@ -6,8 +6,11 @@ import (
 	"slices"
 )
 
-// SystemdResolvConf lists the real nameservers on a node that runs systemd-resolved.
-const SystemdResolvConf = "/run/systemd/resolve/resolv.conf"
+// The files that list the real nameservers on a node with a local stub.
+const (
+	SystemdResolvConf        = "/run/systemd/resolve/resolv.conf"
+	NetworkManagerResolvConf = "/run/NetworkManager/no-stub-resolv.conf"
+)
 
 // OtherPods is the part of a loop through a node's resolv.conf that loopguard cannot work around.
 const OtherPods = "Other pods with dnsPolicy: Default on this node get the same resolv.conf, and may have no DNS."
@@ -95,7 +98,7 @@ func (c LoopCause) Fix(place Place) string {
 			"Take it out of DNS= in resolved.conf or the link's settings, or forward to the real nameservers by their addresses."
 	case LocalDnsmasq:
 		return "That address is usually a local dnsmasq, such as NetworkManager's, but here it is this server. " + useFile(realServers) +
-			" NetworkManager keeps one at /run/NetworkManager/no-stub-resolv.conf."
+			" NetworkManager keeps one at " + NetworkManagerResolvConf + "."
 	case DockerResolver:
 		if place == InKubernetes {
 			return "That address is Docker's embedded resolver, which exists only in the node's own container. " + useFile(realServers)

@@ -28,10 +28,10 @@ type upstreams struct {
 func (r *routes) resolve(targets []corefile.Target) upstreams {
 	var all upstreams
 	for _, target := range targets {
-		switch target.Kind {
-		case corefile.Address:
+		switch {
+		case target.Kind == corefile.Address:
 			all.known = append(all.known, target)
-		case corefile.File:
+		case target.Kind == corefile.File && !target.OfHost: // this machine's own files say nothing about the server's
 			listed, read := r.files[target.Path]
 			if !read {
 				listed = r.readServers(target)

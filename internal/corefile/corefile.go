@@ -3,7 +3,6 @@
 package corefile
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -26,6 +25,9 @@ func (p Position) String() string {
 	return fmt.Sprintf("%s line %d", p.File, p.Line)
 }
 
+// InEnv reports whether it is an environment variable.
+func (p Position) InEnv() bool { return slices.Contains(Variables, p.File) }
+
 // PositionOf locates a token. Only imported tokens know their file; the rest are in mainFile.
 func PositionOf(mainFile string, token caddyfile.Token) Position {
 	if token.File != "" {
@@ -47,17 +49,29 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s:%d - %s", e.File, e.Line, e.Message)
 }
 
+// errorAt returns nil if there is no problem.
+func errorAt(at Position, problem string) error {
+	if problem == "" {
+		return nil
+	}
+	return &Error{at, problem}
+}
+
 // Block is a server block, as far as loopguard is concerned.
 type Block struct {
-	Zones    []string // normalised, none under another
-	Guard    *Guard   // nil if the block has neither loopguard nor loop
-	Forwards []Forward
-	Warnings []Error
+	Zones      []string // normalised, none under another
+	Guard      *Guard   // nil if the block has neither loopguard nor loop
+	Forwards   []Forward
+	Kubernetes Position // of that directive; zero if there is none
+	Warnings   []Error
 }
 
 // ParseBlock reads one block of the Corefile mainFile. getenv gives the server's environment. An error is an *Error.
 func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(string) string) (Block, error) {
 	block := Block{Zones: outermostZones(source.Keys)}
+	if tokens := source.Tokens["kubernetes"]; tokens != nil {
+		block.Kubernetes = PositionOf(mainFile, tokens[0])
+	}
 	var err error
 	if block.Forwards, err = ParseForwards(mainFile, source.Tokens["forward"]); err != nil {
 		return block, err
@@ -72,12 +86,22 @@ func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(strin
 	if block.Guard, err = ParseGuard(mainFile, tokens); err != nil {
 		return block, err
 	}
-	if err := cmp.Or(block.adoptEnvFallback(getenv(FallbackEnv)), block.Guard.adoptEnvSwitches(getenv)); err != nil {
+	if err := block.adoptEnv(getenv); err != nil {
 		return block, err
+	}
+	if api := block.Guard.APIFallback; len(api.Addresses) > 0 && !api.InEnv() && !block.WatchesAPI() {
+		block.Warnings = append(block.Warnings, Error{api.Position, "api_fallback is never used: it needs " + needKubernetes.words + ", in this block"})
 	}
 	err = block.pairFallbacks()
 	return block, err
 }
+
+// WatchesAPI reports whether loopguard attaches to a kubernetes plugin in the block.
+func (b Block) WatchesAPI() bool {
+	return b.Kubernetes != Position{} && b.Guard != nil && b.Guard.APISync
+}
+
+func (b Block) isRoot() bool { return slices.Contains(b.Zones, ".") }
 
 func outermostZones(keys []string) []string {
 	var all, outermost []string

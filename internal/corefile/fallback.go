@@ -3,15 +3,13 @@ package corefile
 import (
 	"fmt"
 	"slices"
-	"strings"
-	"unicode"
 
+	"github.com/coredns/coredns/plugin/pkg/transport"
+
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/dnsname"
 	"github.com/loopguard/loopguard/internal/resolvconf"
 )
-
-// FallbackEnv names the variable that supplies the fallback of root blocks that have none.
-const FallbackEnv = "LOOPGUARD_FALLBACK"
 
 // Fallback is the fallback option (Zone is empty) or the fallback_for option of one zone.
 type Fallback struct {
@@ -42,22 +40,28 @@ func (g *Guard) addFallback(zone string, targets []string, at Position) string {
 	return ""
 }
 
-func (b *Block) adoptEnvFallback(value string) error {
-	targets := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-	named := slices.ContainsFunc(b.Guard.Fallbacks, func(f Fallback) bool { return f.Zone == "" })
-	if len(targets) == 0 || named || !slices.Contains(b.Zones, ".") {
-		return nil
+// hostResolverFiles are where systemd-resolved and NetworkManager list a machine's real nameservers.
+func hostResolverFiles(at Position) (files []Target) {
+	for _, path := range []string{advice.SystemdResolvConf, advice.NetworkManagerResolvConf} {
+		files = append(files, Target{Position: at, Text: path, Kind: File, Transport: transport.DNS, Path: path, OfHost: true})
 	}
-	at := Position{File: FallbackEnv}
-	if problem := b.Guard.addFallback("", targets, at); problem != "" {
-		return &Error{at, problem}
+	return files
+}
+
+// allFallbacks has the host's resolvers at the head of the general fallback.
+func (g *Guard) allFallbacks() []Fallback {
+	all := slices.Clone(g.Fallbacks)
+	if i := slices.IndexFunc(all, func(f Fallback) bool { return f.Zone == "" }); i >= 0 {
+		all[i].To = slices.Concat(g.HostResolvers, all[i].To)
+	} else if g.HostResolvers != nil {
+		all = append(all, Fallback{To: g.HostResolvers})
 	}
-	return nil
+	return all
 }
 
 // pairFallbacks gives each forward the fallbacks that may stand in for it.
 func (b *Block) pairFallbacks() error {
-	for _, fallback := range b.Guard.Fallbacks {
+	for _, fallback := range b.Guard.allFallbacks() {
 		used := false
 		for i := range b.Forwards {
 			forward := &b.Forwards[i]
@@ -71,8 +75,8 @@ func (b *Block) pairFallbacks() error {
 			}
 			forward.Fallbacks = append(forward.Fallbacks, allowed)
 		}
-		if at := fallback.To[0].Position; !used && at.File != FallbackEnv {
-			b.Warnings = append(b.Warnings, Error{at, "this fallback stands in for no forward of the block, so it is never used: " +
+		if i := slices.IndexFunc(fallback.To, func(t Target) bool { return !t.InEnv() }); !used && i >= 0 {
+			b.Warnings = append(b.Warnings, Error{fallback.To[i].Position, "this fallback stands in for no forward of the block, so it is never used: " +
 				"fallback needs a forward for the block's whole zone, and fallback_for one that takes its zone"})
 		}
 	}
@@ -106,7 +110,7 @@ func (b *Block) withoutDowngrade(fallback Fallback, forward Forward) (Fallback, 
 		}
 		problem := Error{target.Position, fmt.Sprintf("the plaintext fallback %s is not used for the encrypted forward at %s: "+
 			"use a tls://, https:// or quic:// fallback, or add allow_plaintext to loopguard", target.Text, forward.Position)}
-		if target.File != FallbackEnv {
+		if !target.InEnv() {
 			return allowed, &problem
 		}
 		b.Warnings = append(b.Warnings, problem)

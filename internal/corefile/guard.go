@@ -1,7 +1,6 @@
 package corefile
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,21 +16,18 @@ const (
 	MinInterval     = time.Second
 )
 
-// The variables that set an option of every guarded block.
-const (
-	CoalesceEnv         = "LOOPGUARD_COALESCE"
-	FallbackWhenDownEnv = "LOOPGUARD_FALLBACK_WHEN_DOWN"
-)
-
 // Guard is the loopguard directive.
 type Guard struct {
 	Position
 	Fallbacks        []Fallback
+	HostResolvers    []Target // the files of the option host_resolvers
 	FallbackWhenDown bool
 	Interval         time.Duration
 	AllowPlaintext   bool
 	APISync          bool
+	APIFallback      APIFallback
 	Coalesce         bool
+	Events           bool
 }
 
 // ParseGuard reads the loopguard (or loop) tokens of one block. An error is an *Error.
@@ -90,6 +86,11 @@ func (g *Guard) apply(o Option) string {
 		return g.addFallback("", o.Args, o.Position)
 	case "fallback_for":
 		return g.addZoneFallback(o)
+	case "host_resolvers":
+		if len(o.Args) > 0 {
+			return "host_resolvers takes no value: name other files with fallback, or leave the line out to turn it off"
+		}
+		g.HostResolvers = hostResolverFiles(o.Position)
 	case "fallback_when_down":
 		if len(o.Args) > 0 {
 			return "fallback_when_down takes no value: name the servers with fallback, or leave the line out to turn it off"
@@ -111,33 +112,22 @@ func (g *Guard) apply(o Option) string {
 			return "write api_sync off, or leave the line out to have API sync reported"
 		}
 		g.APISync = false
+	case "api_fallback":
+		return g.APIFallback.add(o.Args, o.Position)
+	case "events":
+		if len(o.Args) > 0 {
+			return "events takes no value: remove it, or leave the line out to turn Events off"
+		}
+		g.Events = true
 	case "coalesce":
 		if !slices.Equal(o.Args, []string{"off"}) {
 			return "write coalesce off, or leave the line out to have copies of a query share an answer"
 		}
 		g.Coalesce = false
 	default:
-		return fmt.Sprintf("unknown option %q: use fallback, fallback_for, fallback_when_down, interval, allow_plaintext, coalesce or api_sync", o.Name)
+		return fmt.Sprintf("unknown option %q: use fallback, fallback_for, host_resolvers, fallback_when_down, interval, allow_plaintext, coalesce, api_sync, api_fallback or events", o.Name)
 	}
 	return ""
-}
-
-func (g *Guard) adoptEnvSwitches(getenv func(string) string) error {
-	noCoalesce, coalesceErr := envSwitch(getenv, CoalesceEnv, "off")
-	whenDown, whenDownErr := envSwitch(getenv, FallbackWhenDownEnv, "true")
-	g.Coalesce, g.FallbackWhenDown = g.Coalesce && !noCoalesce, g.FallbackWhenDown || whenDown
-	return cmp.Or(coalesceErr, whenDownErr)
-}
-
-// envSwitch reports whether a variable says what changed does, rather than the default.
-func envSwitch(getenv func(string) string, name, changed string) (bool, error) {
-	meanings := map[string]bool{"on": true, "true": true, "off": false, "false": false} // YAML turns a bare off into false
-	value := strings.ToLower(strings.TrimSpace(getenv(name)))
-	on, known := meanings[value]
-	if !known && value != "" {
-		return false, &Error{Position{File: name}, fmt.Sprintf("bad value %q: set it to %s, or leave it unset", getenv(name), changed)}
-	}
-	return known && on == meanings[changed], nil
 }
 
 func (g *Guard) addZoneFallback(o Option) string {

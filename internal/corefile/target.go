@@ -30,6 +30,7 @@ type Target struct {
 	Addr       netip.AddrPort // of an Address
 	ServerName string         // for TLS, from the %name syntax
 	Path       string         // of a File, or of the File that an Address came from
+	OfHost     bool           // from host_resolvers: the file may be missing, and its servers are tried first
 }
 
 var defaultPorts = map[string]string{
@@ -81,7 +82,7 @@ func (t Target) Encrypted() bool { return t.Supported() && t.Transport != transp
 
 // At returns the Address that a File or HostName target stands for.
 func (t Target) At(addr netip.AddrPort, origin Position) Target {
-	return Target{Position: origin, Text: t.Text, Kind: Address, Transport: t.Transport, Addr: addr, ServerName: t.ServerName, Path: t.Path}
+	return Target{Position: origin, Text: t.Text, Kind: Address, Transport: t.Transport, Addr: addr, ServerName: t.ServerName, Path: t.Path, OfHost: t.OfHost}
 }
 
 // Specs returns the Spec of each target.

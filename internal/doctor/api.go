@@ -196,9 +196,7 @@ func (e exam) apiSync(r *survey.Replica) []finding.Finding {
 	default:
 		return nil
 	}
-	onNetwork := len(status.reasons) == 0 || slices.ContainsFunc(status.reasons, func(reason advice.APIReason) bool {
-		return reason == advice.Refused || reason == advice.Timeout || reason == advice.Unreachable
-	})
+	onNetwork := len(status.reasons) == 0 || slices.ContainsFunc(status.reasons, advice.APIReason.IsNetwork)
 	if others := e.syncedElsewhere(r); len(others) > 0 && !slices.Contains(status.reasons, advice.Forbidden) {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("replicas on other nodes (%s) are in sync, so the fault is likely on node %s", finding.List(others), node))
 		if onNetwork {

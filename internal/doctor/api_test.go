@@ -65,6 +65,10 @@ func TestAPISync(t *testing.T) {
 			c.metrics(ourBuild, `coredns_loopguard_api_state{state="stale"} 1`, `coredns_loopguard_api_state{state="synced"} 0`,
 				`coredns_loopguard_api_problem{resource="services",reason="throttled"} 1`)
 		}, []string{"error api-stale"}, []string{"throttled for services", "flowschemas"}},
+		"ours, by its second way": {func(c cluster) {
+			c.runOurs()
+			c.metrics(ourBuild, `coredns_loopguard_api_state{state="synced"} 1`, `coredns_loopguard_api_fallback_active{zone="."} 1`)
+		}, []string{"warning api-fallback"}, []string{"Other pods on this node", "spec.nodeName=n1"}},
 		"ours, a rule from the log alone": {func(c cluster) {
 			c.runOurs()
 			c.first.Metrics.Value, c.first.Denied.Err = nil, errors.New("subjectaccessreviews is forbidden")

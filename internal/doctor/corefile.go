@@ -57,7 +57,7 @@ func (e exam) staticFaults(r *survey.Replica) []finding.Finding {
 	}
 	var findings []finding.Finding
 	for _, f := range all {
-		invalid, inEnv := f.Code == finding.CorefileInvalid, slices.Contains([]string{corefile.FallbackEnv, corefile.CoalesceEnv, corefile.FallbackWhenDownEnv}, f.Object)
+		invalid, inEnv := f.Code == finding.CorefileInvalid, slices.Contains(corefile.Variables, f.Object)
 		if invalid && f.Severity == finding.Error && startedWithCorefile(r) || inEnv && !hasLoopguard(r) {
 			continue
 		}

@@ -28,7 +28,7 @@ func Diagnose(snapshot *survey.Snapshot, kubectl []string) finding.Report {
 	var findings []finding.Finding
 	for _, r := range e.inspected() {
 		own := slices.Concat(e.corefileFaults(r), e.loops(r), e.missingUpstreams(r), e.failingUpstreams(r), e.apiSync(r), e.staleAnswers(r))
-		findings = slices.Concat(findings, own, e.missingPermissions(r), e.notReady(r, own))
+		findings = slices.Concat(findings, own, e.apiFallback(r), e.missingPermissions(r), e.notReady(r, own))
 	}
 	findings = slices.Concat(findings, e.endpoints(), e.colocated(), e.disruptionBudget(), e.daemonSets(), e.volumes(), e.kubeadmUpgrade(), e.skippedReads())
 	title := "DNS Service " + e.Namespace + "/" + e.ServiceName

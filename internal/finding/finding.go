@@ -20,6 +20,7 @@ const (
 	CorefileInvalid       Code = "corefile-invalid"
 	APIUnsynced           Code = "api-unsynced"
 	APIStale              Code = "api-stale"
+	APIFallback           Code = "api-fallback"
 	RBACMissing           Code = "rbac-missing"
 	StaleAnswer           Code = "stale-answer"
 	NoEndpoints           Code = "no-endpoints"
@@ -34,7 +35,7 @@ const (
 
 // Codes lists every code, causes before their symptoms.
 var Codes = []Code{
-	CorefileInvalid, ImageCorefileMismatch, ForwardLoop, NoUpstream, RBACMissing, APIUnsynced, APIStale, StaleAnswer,
+	CorefileInvalid, ImageCorefileMismatch, ForwardLoop, NoUpstream, RBACMissing, APIUnsynced, APIStale, APIFallback, StaleAnswer,
 	NoEndpoints, NodeCannotResolve, DaemonSetUnscheduled, ForwardShadowed, ResolvConfLine, ForwardUnguarded,
 	ReplicasColocated, NoDisruptionBudget, KubeadmUpgradeHazard, CheckSkipped,
 }

@@ -26,6 +26,8 @@ const (
 	FileLine       Code = "file-line"
 	FileChanged    Code = "file-changed"
 	APISync        Code = "api-sync"
+	APIFallback    Code = "api-fallback"
+	Events         Code = "events"
 	Configuration  Code = "configuration"
 	Panic          Code = "panic"
 )

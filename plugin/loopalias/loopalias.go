@@ -1,5 +1,5 @@
 // Package loopalias makes a bare `loop` mean a bare `loopguard`. It takes the
-// place of CoreDNS's loop plugin: importing both panics.
+// place of CoreDNS's loop plugin: importing both panics. It also warns at start if nothing is guarded.
 package loopalias
 
 import (

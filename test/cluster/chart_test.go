@@ -27,9 +27,13 @@ const (
 
 // helmUpgrade installs or upgrades the release "loopguard", and waits until it is ready.
 func (c *testCluster) helmUpgrade(t testing.TB, args ...string) *exec.Cmd {
+	return c.helmRelease(t, "loopguard", args...)
+}
+
+func (c *testCluster) helmRelease(t testing.TB, name string, args ...string) *exec.Cmd {
 	c.ourImage(t)
 	return c.command("cp", append([]string{
-		"helm", "upgrade", "--install", "loopguard", filepath.Join(harness.Root(), "deploy", "helm", "loopguard"),
+		"helm", "upgrade", "--install", name, filepath.Join(harness.Root(), "deploy", "helm", "loopguard"),
 		"--namespace", "kube-system", "--wait", "--timeout", patience.String(),
 		// Tests start the rebalancer themselves, so that it moves no pod behind their backs.
 		"--set", "rebalance.schedule=@yearly",

@@ -3,14 +3,51 @@
 package cluster
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/loopguard/loopguard/test/harness"
 )
 
 func TestNodesListTheResolvedStub(t *testing.T) {
 	c := freshCluster(t)
+	c.crashStock(t)
+	c.requireBothWaysSurvive(t, "127.0.0.53")
+}
+
+func TestNodesOwnNameserversAreTheFallback(t *testing.T) {
+	c := freshCluster(t)
+	c.crashStock(t)
+	patch, err := os.ReadFile(filepath.Join(harness.Root(), "deploy", "host-resolvers.patch.yaml"))
+	require.NoError(t, err)
+	c.ourImage(t)
+	c.changeStock(t, "patch", "deployment/coredns", "-p", string(patch))
+	mustRun(t, c.helmUpgrade(t, "--set", "hostResolvers=true,events=true"))
+	pods := c.awaitPods(t, dnsPods, 4)
+	for _, pod := range pods {
+		require.Error(t, c.resolves("n1", pod.Status.PodIP, uncachedName(), outsideIP))
+		require.NotContains(t, c.kubectl(t, "logs", pod.Name), "code=file-", "a node may have neither file")
+	}
+
+	c.writeOnNode(t, "n1", "/run/systemd/resolve/resolv.conf", healthyResolv)
+	c.writeOnNode(t, "n2", "/run/NetworkManager/no-stub-resolv.conf", healthyResolv)
+	for _, pod := range pods {
+		eventually(t, func(t *assert.CollectT) {
+			assert.NoError(t, c.resolves("n1", pod.Status.PodIP, uncachedName(), outsideIP))
+		})
+	}
+	c.withoutLoss(t, "with no address given", func() {})
+	for _, pod := range c.awaitPods(t, chartReplicas, 2) {
+		c.awaitEvent(t, pod, `Warning +ForwardingLoop .* loopguard +forwarding loop: upstream 127.0.0.53:53 .*Using fallback `+upstreamDNS)
+	}
+}
+
+// crashStock gives the nodes systemd-resolved's stub.
+func (c *testCluster) crashStock(t *testing.T) {
 	c.recreateStockWith(t, "127.0.0.53")
 	eventually(t, func(t *assert.CollectT) {
 		pods := c.pods(t, stockReplicas)
@@ -22,7 +59,6 @@ func TestNodesListTheResolvedStub(t *testing.T) {
 			assert.Contains(t, log, "[FATAL] plugin/loop")
 		}
 	})
-	c.requireBothWaysSurvive(t, "127.0.0.53")
 }
 
 func TestNodesListClusterDNS(t *testing.T) {

@@ -38,6 +38,16 @@ func (c *testCluster) awaitPods(t testing.TB, selector string, count int) []core
 	return pods
 }
 
+// awaitEvent waits until kubectl describe shows a line like pattern.
+func (c *testCluster) awaitEvent(t testing.TB, pod corev1.Pod, pattern string) {
+	t.Helper()
+	eventually(t, func(t *assert.CollectT) {
+		description, err := c.tryKubectl("describe", "pod", pod.Name)
+		assert.NoError(t, err)
+		assert.Regexp(t, pattern, description)
+	})
+}
+
 func podReady(pod corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue

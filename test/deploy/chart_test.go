@@ -74,6 +74,12 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`fallback: [192.0.2.256]`:                          "fallback",
 		`fallback: ["192.0.2.1 }"]`:                        "fallback",
 		`fallbackWhenDown: [192.0.2.53]`:                   "fallbackWhenDown",
+		`fallback: [etc/resolv.conf]`:                      "fallback",
+		`fallback: ["/a b"]`:                               "fallback",
+		`apiFallback: [192.0.2.10]`:                        "apiFallback",
+		`apiFallback: [192.0.2.256:6443]`:                  "apiFallback",
+		`apiFallback: true`:                                "apiFallback",
+		`hostResolvers: [/run]`:                            "hostResolvers",
 		`serveStale: 1h`:                                   "serveStale",
 		`replicas: 0`:                                      "replicas",
 		`image: {tag: 1.10}`:                               "tag",
@@ -136,6 +142,63 @@ func TestOutageDefaults(t *testing.T) {
 		assert.Equal(t, blocks, strings.Count(corefile, "serve_stale 1h verify\n"), value)
 		assert.Contains(t, corefile, "disable success cluster.local\n        disable denial cluster.local\n")
 		assert.NotContains(t, objects["Deployment/loopguard"], "LOOPGUARD_FALLBACK_WHEN_DOWN")
+	}
+}
+
+func replicaSpec(t *testing.T, objects map[string]string) corev1.PodSpec {
+	return decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template.Spec
+}
+
+func TestPatchIsWhatHostResolversAdds(t *testing.T) {
+	var patch appsv1.Deployment
+	require.NoError(t, yaml.UnmarshalStrict(readFile(t, inRoot("deploy", "host-resolvers.patch.yaml")), &patch))
+	added, with, without := patch.Spec.Template.Spec, replicaSpec(t, render(t, "--set", "hostResolvers=true")), replicaSpec(t, render(t))
+	assert.ElementsMatch(t, with.Volumes, append(without.Volumes, added.Volumes...))
+	assert.ElementsMatch(t, with.Containers[0].Env, append(without.Containers[0].Env, added.Containers[0].Env...))
+	assert.ElementsMatch(t, with.Containers[0].VolumeMounts, append(without.Containers[0].VolumeMounts, added.Containers[0].VolumeMounts...))
+	for _, mount := range with.Containers[0].VolumeMounts {
+		assert.True(t, mount.ReadOnly, mount.Name)
+	}
+}
+
+func TestFallbackFileIsForTheReplicas(t *testing.T) {
+	objects := render(t, "--set", everything, "-f", writeFile(t, "values.yaml", `
+fallback: [/etc/spare/resolv.conf, 192.0.2.53]
+extraVolumes: [{name: spare, configMap: {name: spare}}]
+extraVolumeMounts: [{name: spare, mountPath: /etc/spare}]`))
+	pod := replicaSpec(t, objects)
+	assert.Contains(t, pod.Containers[0].Env, corev1.EnvVar{Name: "LOOPGUARD_FALLBACK", Value: "/etc/spare/resolv.conf 192.0.2.53"})
+	assert.Contains(t, pod.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "spare", MountPath: "/etc/spare"})
+	assert.Equal(t, "spare", pod.Volumes[1].ConfigMap.Name)
+	assert.Contains(t, decode[appsv1.DaemonSet](t, objects, "DaemonSet/loopguard-node").Spec.Template.Spec.Containers[0].Env,
+		corev1.EnvVar{Name: "LOOPGUARD_FALLBACK", Value: "192.0.2.53"})
+}
+
+func TestAPIFallbackValue(t *testing.T) {
+	for value, want := range map[string]string{
+		`[]`: "", `null`: "", `off`: "off", `"off"`: "off",
+		`[192.0.2.10:6443, "[2001:db8::10]:6443", api.example:443]`: "192.0.2.10:6443 [2001:db8::10]:6443 api.example:443",
+	} {
+		var got string
+		for _, variable := range replicaSpec(t, render(t, "-f", writeFile(t, "values.yaml", "apiFallback: "+value))).Containers[0].Env {
+			if variable.Name == "LOOPGUARD_API_FALLBACK" {
+				got = variable.Value
+			}
+		}
+		assert.Equal(t, want, got, value)
+	}
+}
+
+func TestEventsBringTheirPermission(t *testing.T) {
+	assert.NotContains(t, render(t), "Role/loopguard-events")
+	for _, args := range [][]string{
+		{"--set", "events=true"},
+		{"--set-file", "corefile=" + writeFile(t, "Corefile", ". {\n health\n ready\n loopguard {\n  events\n }\n}")},
+	} {
+		objects := render(t, args...)
+		assert.Equal(t, []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"events"}, Verbs: []string{"create", "patch"}}},
+			decode[rbacv1.Role](t, objects, "Role/loopguard-events").Rules)
+		assert.Equal(t, "loopguard-events", decode[rbacv1.RoleBinding](t, objects, "RoleBinding/loopguard-events").RoleRef.Name)
 	}
 }
 

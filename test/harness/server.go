@@ -6,6 +6,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -19,6 +21,9 @@ var (
 	// Below the ephemeral range, so that no client's socket takes a port before its server does.
 	firstPort = 10000 + rand.IntN(18000)
 	portsUsed atomic.Int32
+
+	// setting matches the variables that a server must not inherit from the machine.
+	setting = regexp.MustCompile(`(?i)^(LOOPGUARD_|KUBERNETES_SERVICE_|(HTTPS?|NO)_PROXY=)`)
 )
 
 // FreeAddr returns a loopback address whose port is free for UDP and TCP.
@@ -93,7 +98,7 @@ func (s *Server) Launch(corefile string) *Server {
 	s.t.Helper()
 	WriteFile(s.t, s.Dir, "Corefile", corefile)
 	cmd := exec.Command(s.Binary, "-conf", "Corefile")
-	cmd.Dir, cmd.Env = s.Dir, append(append(os.Environ(), "LOOPGUARD_FALLBACK=", "LOOPGUARD_FALLBACK_WHEN_DOWN=", "LOOPGUARD_COALESCE=", "KUBERNETES_SERVICE_HOST="), s.Env...)
+	cmd.Dir, cmd.Env = s.Dir, append(slices.DeleteFunc(os.Environ(), setting.MatchString), s.Env...)
 	s.Process = Spawn(s.t, cmd)
 	return s
 }

@@ -3,6 +3,7 @@
 package system
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -15,6 +16,7 @@ import (
 	"net/url"
 	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -42,13 +44,14 @@ type apiServer struct {
 	dir               string
 	serving, admin    h.Cert
 	signing, auditLog string
+	flags             []string
 	process           *h.Process
 }
 
-func startAPIServer(t *testing.T) *apiServer {
+func startAPIServer(t *testing.T, flags ...string) *apiServer {
 	h.NeedTools(t, "etcd", "kube-apiserver")
 	h.AddAddresses(t, "10.0.0.1")
-	a := &apiServer{t: t, dir: t.TempDir(), serving: h.NewCert(t, h.Tomorrow(), "127.0.0.1", "10.0.0.1", "10.9.9.9"), admin: h.NewCert(t, h.Tomorrow())}
+	a := &apiServer{t: t, flags: flags, dir: t.TempDir(), serving: h.NewCert(t, h.Tomorrow(), "127.0.0.1", "10.0.0.1", "10.9.9.9"), admin: h.NewCert(t, h.Tomorrow())}
 	a.signing, a.auditLog = h.NewCert(t, h.Tomorrow()).KeyFile, a.dir+"/audit.log"
 	h.Spawn(t, exec.Command("etcd", "--data-dir", a.dir+"/etcd"))
 	var err error
@@ -62,11 +65,11 @@ func startAPIServer(t *testing.T) *apiServer {
 func (a *apiServer) start() {
 	policy := h.WriteFile(a.t, a.dir, "audit.yaml", `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
 		{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata", "omitStages": ["ResponseStarted", "ResponseComplete"]}]}`)
-	a.process = h.Spawn(a.t, exec.Command("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort,
+	a.process = h.Spawn(a.t, exec.Command("kube-apiserver", append(a.flags, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort,
 		"--advertise-address=10.0.0.1", "--service-cluster-ip-range=10.96.0.0/16", "--authorization-mode=RBAC",
 		"--tls-cert-file="+a.serving.File, "--tls-private-key-file="+a.serving.KeyFile, "--client-ca-file="+a.admin.File,
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+a.signing, "--service-account-signing-key-file="+a.signing,
-		"--audit-policy-file="+policy, "--audit-log-path="+a.auditLog))
+		"--audit-policy-file="+policy, "--audit-log-path="+a.auditLog)...))
 	h.Within(a.t, 3*time.Minute, "the API server", func() bool {
 		require.False(a.t, a.process.Exited())
 		time.Sleep(200 * time.Millisecond)
@@ -134,8 +137,10 @@ func kubeconfig(t *testing.T, server, ca, token string) string {
 type front struct {
 	url     string
 	server  *http.Server
-	status  atomic.Int32 // if set, the answer to every request
-	frozen  atomic.Bool  // swallows the data of open watches
+	status  atomic.Int32             // if set, the answer to every request
+	frozen  atomic.Bool              // swallows the data of open watches
+	unended atomic.Bool              // spoils the bookmark that closes a streaming list
+	expired atomic.Pointer[sync.Map] // see expireWatches
 	watches atomic.Pointer[context.Context]
 	cancel  context.CancelFunc
 	inspect func(*http.Request)
@@ -150,6 +155,9 @@ type freezer struct {
 func (f freezer) Read(p []byte) (int, error) {
 	for {
 		n, err := f.ReadCloser.Read(p)
+		if f.front.unended.Load() {
+			copy(p, bytes.ReplaceAll(p[:n], []byte("initial-events-end"), []byte("initial-events-xxx")))
+		}
 		switch {
 		case f.front.frozen.Load() && err != nil:
 			<-f.ctx.Done()
@@ -189,11 +197,36 @@ func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)
 			w.WriteHeader(status)
 			return
 		}
+		if f.expires(r) {
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = io.WriteString(w, `{"type": "ERROR", "object": {"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410}}`)
+			return
+		}
 		proxy.ServeHTTP(w, r)
 	})}
 	go func() { _ = f.server.ServeTLS(listener, cert.File, cert.KeyFile) }()
 	t.Cleanup(func() { f.cancel(); f.server.Close() })
 	return f
+}
+
+// expireWatches ends the next plain watch of each resource at once, as too old.
+func (f *front) expireWatches() { f.expired.Store(new(sync.Map)) }
+
+func (f *front) expires(r *http.Request) bool {
+	expired, query := f.expired.Load(), r.URL.Query()
+	if expired == nil || !query.Has("watch") || query.Has("sendInitialEvents") {
+		return false
+	}
+	_, done := expired.LoadOrStore(r.URL.Path, true)
+	return !done
+}
+
+func (f *front) port() string { return f.url[strings.LastIndex(f.url, ":")+1:] }
+
+// drop puts a black hole before the front, for the packets that match, and returns its end.
+func (f *front) drop(t *testing.T, match string) (restore func()) {
+	nft(t, fmt.Sprintf("table inet hole%s { chain input { type filter hook input priority 0; tcp dport %[1]s %s drop; tcp sport %[1]s %[2]s drop; }; }", f.port(), match))
+	return func() { nft(t, "delete table inet hole"+f.port()) }
 }
 
 // endWatches ends the open watches normally.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -26,9 +26,10 @@ type replica struct {
 	kubeconfig, auth string
 }
 
-func startReplica(t *testing.T, server, ca, token, options string) replica {
+func startReplica(t *testing.T, server, ca, token, options string, env ...string) replica {
 	r := replica{Server: h.NewServer(t), t: t, ready: h.FreeAddr(t), kubeconfig: kubeconfig(t, server, ca, token), auth: token}
 	r.corefile = r.Block(".", "ready %s\nkubernetes cluster.local {\nkubeconfig %s\n%s\n}\nloop", r.ready, r.kubeconfig, options)
+	r.Env = env
 	r.Start(r.corefile)
 	return r
 }
@@ -52,6 +53,11 @@ func (r replica) awaitCause(state, resource, reason, words string) {
 	page, err := h.Get("http://" + r.Metrics + "/metrics")
 	require.NoError(r.t, err)
 	require.NotContains(r.t, page+r.Log(), r.auth)
+}
+
+func (r replica) awaitService(name, ip string, limit time.Duration) {
+	r.t.Helper()
+	h.Within(r.t, limit, "the Service "+name, func() bool { return askName(r.Addr, name+".default.svc.cluster.local") == h.Who(ip) })
 }
 
 func (r replica) requireNoAlarm() {
@@ -88,7 +94,7 @@ func TestAPICausesAtStart(t *testing.T) {
 		cases := map[string]func(*testing.T){}
 		for name, c := range map[string]struct{ server, ca, token, options, state, resource, reason, words string }{
 			"refused":      {"https://127.0.0.1:1", ca, token, "", "syncing", "services", "refused", "API server is running"},
-			"black hole":   {"https://127.0.0.1:6444", ca, token, "", "syncing", "services", "timeout", "kube-proxy, the pod network and any firewall"},
+			"black hole":   {"https://127.0.0.1:6444", ca, token, "", "syncing", "services", "timeout", "kube-proxy, the pod network and any firewall.*LOOPGUARD_API_FALLBACK"},
 			"no route":     {"https://10.9.9.9:443", ca, token, "", "syncing", "namespaces", "unreachable", "no route.*kube-proxy"},
 			"wrong CA":     {apiURL, api.admin.File, token, "", "syncing", "services", "tls", "wrong CA"},
 			"wrong name":   {"https://127.0.0.2:" + apiPort, ca, token, "", "syncing", "services", "tls", "wrong name"},
@@ -122,7 +128,7 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 		ca, token := api.serving.File, api.account("coredns", coreRule, sliceRule)
 		synced := func(t *testing.T, token string) (replica, *front) {
 			f := api.front(t, api.serving, nil)
-			r := startReplica(t, f.url, ca, token, "")
+			r := startReplica(t, f.url, ca, token, "", "LOOPGUARD_API_FALLBACK=off")
 			r.awaitState("synced", h.Patience)
 			time.Sleep(2 * time.Second) // client-go takes a watch of under a second for an error
 			return r, f
@@ -132,11 +138,10 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 		together(t, map[string]func(*testing.T){
 			"black hole": func(t *testing.T) {
 				r, f := synced(t, token)
-				port := f.url[strings.LastIndex(f.url, ":")+1:]
-				nft(t, fmt.Sprintf("table inet hole { chain input { type filter hook input priority 0; tcp dport %s drop; tcp sport %[1]s drop; }; }", port))
+				restore := f.drop(t, "")
 				r.awaitState("stale", backoff)
 				r.awaitCause("stale", "services", "timeout", "kube-proxy")
-				nft(t, "delete table inet hole")
+				restore()
 				r.awaitState("synced", backoff)
 				require.Len(t, r.Lines("is stale"), 1)
 			},
@@ -173,11 +178,21 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 			},
 			"silent watch": func(t *testing.T) {
 				r, f := synced(t, token)
-				ip := api.addService("before-the-silence") // from now on, bookmarks are due
-				h.Eventually(t, "the new Service", func() bool { return askName(r.Addr, "before-the-silence.default.svc.cluster.local") == h.Who(ip) })
+				r.awaitService("before-the-silence", api.addService("before-the-silence"), h.Patience) // from now on, bookmarks are due
 				f.frozen.Store(true)
 				r.awaitState("stale", 4*time.Minute)
 				r.awaitCause("stale", "services", "silent", "load balancer")
+			},
+			"recovery from a long outage": func(t *testing.T) {
+				r, f := synced(t, token)
+				f.status.Store(http.StatusTooManyRequests) // after which, as after a refusal, client-go resumes its watch
+				f.endWatches()
+				time.Sleep(50 * time.Second)
+				f.expireWatches()
+				f.status.Store(0)
+				r.awaitCause("stale", "services", "throttled", "429")
+				r.awaitState("synced", backoff+h.Patience)
+				require.Empty(t, r.Lines("reasons=.*other"))
 			},
 			"permission granted later": func(t *testing.T) {
 				r := startReplica(t, apiURL, ca, api.account("late", coreRule), "")
@@ -226,6 +241,56 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 	})
 }
 
+func TestStreamingLists(t *testing.T) {
+	isolated(t, func(t *testing.T) {
+		api := startAPIServer(t, "--watch-cache=false") // the cache streams no list with an etcd before 3.4.31
+		token := api.account("coredns", coreRule, sliceRule)
+		pod := api.enterPod(token)
+
+		cases := map[string]func(*testing.T){}
+		for encoding, start := range map[string]func(t *testing.T, f *front, env ...string) replica{
+			"json": func(t *testing.T, f *front, env ...string) replica {
+				return startReplica(t, f.url, api.serving.File, token, "", env...)
+			},
+			"protobuf": func(t *testing.T, f *front, env ...string) replica {
+				s := h.NewServer(t)
+				s.Env = slices.Concat(pod, env, []string{"KUBERNETES_SERVICE_PORT=" + f.port()})
+				return replica{Server: s.Serve("kubernetes cluster.local\nloop"), t: t, auth: token}
+			},
+		} {
+			cases["the first list in "+encoding] = func(t *testing.T) {
+				f := api.front(t, api.serving, nil)
+				f.unended.Store(true)
+				start(t, f).awaitCause("syncing", "namespaces", "silent", "does not end.*KUBE_FEATURE_WatchListClient=false")
+				start(t, f, "KUBE_FEATURE_WatchListClient=false").awaitState("synced", h.Patience)
+			}
+			cases["a later list in "+encoding] = func(t *testing.T) {
+				f := api.front(t, api.serving, nil)
+				r := start(t, f)
+				r.awaitState("synced", h.Patience)
+				time.Sleep(20 * time.Second) // past the grace period
+				r.requireNoAlarm()
+
+				f.unended.Store(true)
+				f.expireWatches()
+				f.endWatches()
+				r.awaitState("stale", h.Patience)
+				r.awaitCause("stale", "services", "silent", "does not end")
+				ip := api.addService(encoding)
+				time.Sleep(3 * time.Second)
+				require.Equal(t, h.NXDomain, askName(r.Addr, encoding+".default.svc.cluster.local"), "its data is old")
+				require.Len(t, r.Lines("is synced"), 1)
+
+				f.unended.Store(false)
+				f.endWatches()
+				r.awaitState("synced", h.Patience)
+				r.awaitService(encoding, ip, h.Patience)
+			}
+		}
+		together(t, cases)
+	})
+}
+
 func TestAPIServerRestart(t *testing.T) {
 	h.Isolated(t, func(t *testing.T) { // alone, or the restart would not be short
 		api := startAPIServer(t)
@@ -238,8 +303,7 @@ func TestAPIServerRestart(t *testing.T) {
 		time.Sleep(11 * time.Second) // long enough for client-go's next attempt to fall after the grace period
 		api.start()
 		outage := time.Since(began)
-		ip := api.addService("after-restart")
-		h.Within(t, 3*time.Minute, "the new Service", func() bool { return askName(r.Addr, "after-restart.default.svc.cluster.local") == h.Who(ip) })
+		r.awaitService("after-restart", api.addService("after-restart"), 3*time.Minute)
 		t.Logf("down for %.1f s, in sync after %.1f s", outage.Seconds(), time.Since(began).Seconds())
 		time.Sleep(time.Until(began.Add(20 * time.Second)))
 		if outage < 17*time.Second {

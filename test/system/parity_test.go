@@ -63,8 +63,8 @@ func TestSameRequestsAsStock(t *testing.T) {
 			headers = append(headers, fmt.Sprint(r.Proto, r.Method, stable(r.RequestURI), r.Header))
 		})
 		env := api.enterPod(token)
-		_, port, _ := strings.Cut(f.url[len("https://"):], ":")
-		env[1] = "KUBERNETES_SERVICE_PORT=" + port
+		env[1] = "KUBERNETES_SERVICE_PORT=" + f.port()
+		env = append(env, "LOOPGUARD_API_FALLBACK=127.0.0.2:"+apiPort, "LOOPGUARD_EVENTS=true")
 		config := "kubeconfig " + kubeconfig(t, f.url, api.serving.File, token)
 
 		// client-go's default User-Agent has the program's name, which is coredns for both in real life.

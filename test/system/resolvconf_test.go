@@ -154,3 +154,34 @@ func TestMissingResolvConfWithAFallback(t *testing.T) {
 		h.Eventually(t, "the file to be picked up", func() bool { return h.Ask(s.Addr, "example.org") == h.Primary })
 	})
 }
+
+func TestHostResolvers(t *testing.T) {
+	isolated(t, func(t *testing.T) {
+		const resolved, manager = "/run/systemd/resolve", "/run/NetworkManager"
+		h.Run(t, "mount", "-t", "tmpfs", "tmpfs", "/run") // the isolated test's own mount table
+		upstreams(t)
+		h.MockAt(t, "127.0.1.102:53", h.AnswerAs(h.Second))
+		s := serverAt(t, "127.0.0.53")
+		s.Env = []string{"LOOPGUARD_HOST_RESOLVERS=true", "LOOPGUARD_FALLBACK=" + fallbackIP}
+		s.Serve("loop\nforward . 127.0.0.53")
+		s.AwaitLine("code=forwarding-loop")
+		require.Equal(t, h.Fallback, h.Ask(s.Addr, "example.org"))
+		require.Empty(t, s.Lines("code=file-"), "a node may have neither file")
+
+		servedBy := func(want h.Who) {
+			t.Helper()
+			h.Eventually(t, string(want), func() bool { return h.Ask(s.Addr, "example.org") == want })
+			require.Equal(t, tally{want: 30}, h.AskMany(s.Addr, "example.org", 30))
+		}
+		h.WriteFile(t, manager, "no-stub-resolv.conf", "nameserver 127.0.1.102\n")
+		servedBy(h.Second)
+		h.WriteFile(t, resolved, "resolv.conf", "nameserver "+primaryIP+"\n")
+		servedBy(h.Primary)
+
+		// One loops, and nothing listens at the other.
+		h.WriteFile(t, resolved, "resolv.conf", "nameserver 127.0.0.53\n")
+		h.WriteFile(t, manager, "no-stub-resolv.conf", "nameserver 127.0.1.200\n")
+		s.AwaitLine("code=upstream-down to=127.0.1.200:53")
+		servedBy(h.Fallback)
+	})
+}

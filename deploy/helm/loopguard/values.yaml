@@ -5,9 +5,12 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Resolvers to use while every nameserver of the node loops, such as [192.0.2.53].
-# With none, the names that loop get SERVFAIL.
+# Resolvers to use while every nameserver of the node loops, such as [192.0.2.53]. An entry may also be the path
+# of a resolv.conf in the pod, from extraVolumeMounts. With no fallback, the names that loop get SERVFAIL.
 fallback: []
+# Use the node's real nameservers as the fallback, before those above. This mounts two folders of the node
+# read-only, by hostPath: /run/systemd/resolve, which also has systemd-resolved's sockets, and /run/NetworkManager.
+hostResolvers: false
 # Also leave out a nameserver that is down, and use the fallback while all are. A public fallback
 # then sees your inside names, and denies them: list their zones in stubDomains.
 fallbackWhenDown: false
@@ -15,6 +18,13 @@ fallbackWhenDown: false
 # Answer outside names from cache entries up to an hour past their TTL, while the upstream fails.
 # It applies to the built-in Corefile and to stubDomains, and never to clusterDomain.
 serveStale: true
+
+# The API server's own addresses, such as [192.0.2.10:6443], for a new pod that cannot reach the kubernetes Service.
+# Empty: those that Helm finds at each install and upgrade. `off` turns off the second way to the API altogether.
+apiFallback: []
+
+# Write faults and recoveries as Events on the replicas, and give them the permission for that.
+events: false
 
 clusterDomain: cluster.local
 
@@ -44,6 +54,9 @@ resources:
     memory: 70Mi
   limits:
     memory: 170Mi
+# For the replicas, as in a pod's spec.
+extraVolumes: []
+extraVolumeMounts: []
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux

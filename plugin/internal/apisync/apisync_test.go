@@ -1,6 +1,7 @@
 package apisync
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net/url"
 	"testing"
@@ -126,7 +127,59 @@ func TestSilenceCountsOnlyWhereDataIsDue(t *testing.T) {
 	r.Requested(Request{Stream: services, Kind: InitialWatch}, r.now)
 	r.Succeeded(services, r.now)
 	r.Received(services, r.now.Add(time.Second))
+	r.Listed(services, r.now.Add(time.Second))
 	require.Equal(t, Synced, r.after(5*time.Minute).State, "the opening list is no change")
+}
+
+func (r *run) beginList(id Stream) {
+	r.Requested(Request{Stream: id, Kind: InitialWatch}, r.now)
+	r.Succeeded(id, r.now)
+	r.Received(id, r.now.Add(time.Millisecond))
+}
+
+func TestStreamingListCountsOnlyOnceItEnds(t *testing.T) {
+	unended := []Problem{{"services", unendedList}}
+	r := &run{NewTracker(time.Unix(1e9, 0)), time.Unix(1e9, 0)}
+	r.beginList(services)
+	require.Equal(t, unended, r.Status(false, r.now.Add(8*time.Second)).Problems)
+
+	r = syncedRun(t)
+	r.beginList(services)
+	require.Equal(t, Synced, r.after(17*time.Second).State)
+	require.Equal(t, Stale, r.after(time.Second).State)
+	r.Received(services, r.now)
+	require.Equal(t, unended, r.after(time.Second).Problems, "a change is not the end of the list")
+	r.Listed(services, r.now)
+	require.Equal(t, Synced, r.after(time.Second).State)
+
+	r = syncedRun(t)
+	r.beginList(services)
+	for range 59 {
+		require.Equal(t, Synced, r.after(time.Second).State, "a large list takes its time")
+		r.Received(services, r.now)
+	}
+	require.Equal(t, unended, r.after(time.Second).Problems, "but a busy cluster is never silent")
+
+	r = syncedRun(t)
+	var status Status
+	for range 12 {
+		r.beginList(services)
+		status = r.after(5 * time.Second)
+	}
+	require.Equal(t, unended, status.Problems, "nor is a list that is cut and begun again")
+}
+
+func TestRecoveryKeepsTheOutagesReason(t *testing.T) {
+	r := syncedRun(t)
+	r.fail(refused, services, namespaces)
+	r.after(2 * time.Minute)
+	r.open(namespaces)
+	for _, want := range []Failure{refused, refused, endsAtOnce} {
+		r.open(services)
+		r.Ended(services, false, r.now) // its version is too old
+		require.Equal(t, []Problem{{"services", want}}, r.after(30*time.Second).Problems)
+	}
+	require.Equal(t, advice.Refused, FromError(errors.New("http2: server sent GOAWAY and closed the connection; LastStreamID=5")).Reason)
 }
 
 func TestHealthyWatchesNeverAlarm(t *testing.T) {

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
 	"github.com/loopguard/loopguard/internal/advice"
 )
 
@@ -69,7 +71,7 @@ func FromError(err error) Failure {
 		return Failure{advice.Unreachable, "its host name does not resolve"}
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return ConnectionRefused
-	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), utilnet.IsProbableEOF(err):
 		return Failure{advice.Refused, "the connection is closed without a reply"}
 	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EADDRNOTAVAIL):
 		return Failure{advice.Unreachable, "no route to host"}

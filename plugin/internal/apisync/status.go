@@ -36,6 +36,10 @@ const (
 	// connectPatience is just over the 3 s in which the kernel reports a host on the link as unreachable.
 	connectPatience = 4 * time.Second
 	replyPatience   = 7 * time.Second
+	// listLimit is the API server's own limit for a plain list.
+	listLimit = time.Minute
+	// persistentAfter is how many watches must end at once for that to be a fault of its own.
+	persistentAfter = 3
 	// silenceLimit is three missed bookmarks.
 	silenceLimit = 3 * time.Minute
 	// deadlineSlack is how long a watch may outlive the timeout that it asked the server for.
@@ -48,9 +52,10 @@ var (
 	// ConnectionRefused means that nothing listens.
 	ConnectionRefused = Failure{advice.Refused, "connection refused"}
 
-	noData     = Failure{advice.Silent, "the request was accepted, but no data arrives"}
-	endsAtOnce = Failure{advice.Other, "its watches end at once, or are not reopened"}
-	noRequest  = Failure{advice.Other, "the client has made no request, so its credentials may be failing to load"}
+	noData      = Failure{advice.Silent, "the request was accepted, but no data arrives"}
+	unendedList = Failure{advice.Silent, "its list has begun, but does not end"}
+	endsAtOnce  = Failure{advice.Other, "its watches end at once, or are not reopened"}
+	noRequest   = Failure{advice.Other, "the client has made no request, so its credentials may be failing to load"}
 )
 
 // Problem is why one resource is not in sync.
@@ -124,14 +129,19 @@ func (t *Tracker) Listening(now time.Time) { t.lastSuccess = now }
 
 // judge returns what is wrong with a stream, and whether that has gone on for too long.
 func (t *Tracker) judge(id Stream, s *stream, now time.Time) (failure Failure, overdue bool) {
+	without := now.Sub(s.lostAt)
 	if !s.answered.IsZero() {
 		silence := now.Sub(s.lastContact)
-		dataOwed := s.kind != Watch && !s.lastContact.After(s.answered)
 		outlived := !s.deadline.IsZero() && now.Sub(s.deadline) >= deadlineSlack && silence >= deadlineSlack
-		if outlived || silence >= silenceLimit && (s.bookmarksDue || s.kind == List) || dataOwed && silence >= replyPatience && t.state == Syncing {
+		s.stalled = s.kind != Watch && (s.stalled || silence >= replyPatience || s.listTime+now.Sub(s.answered) >= listLimit)
+		switch {
+		case s.stalled && s.lastContact.After(s.answered):
+			return unendedList, without >= Grace
+		case s.stalled:
+			return noData, without >= Grace
+		case outlived, silence >= silenceLimit && s.bookmarksDue:
 			return noData, true
-		}
-		if s.steady(now) {
+		case s.steady(now):
 			return Failure{}, false
 		}
 	}
@@ -140,12 +150,15 @@ func (t *Tracker) judge(id Stream, s *stream, now time.Time) (failure Failure, o
 	if s.stuck(now) && failure.Reason != advice.Unreachable {
 		failure, failedAt, failSince = NoReply, now, cmp.Or(failSince, s.requested)
 	}
-	without := now.Sub(s.lostAt)
 	if failure == (Failure{}) || now.Sub(failSince) < firstFailureDelay {
-		if without >= backoffGrace && s.answered.IsZero() {
-			return cmp.Or(failure, endsAtOnce), true
+		if without < backoffGrace || !s.answered.IsZero() {
+			return Failure{}, false
 		}
-		return Failure{}, false
+		// After an outage, a first watch ends at once because its version is too old, and client-go waits before it lists.
+		if s.shortWatches < persistentAfter {
+			failure = cmp.Or(failure, s.outage)
+		}
+		return cmp.Or(failure, endsAtOnce), true
 	}
 	if failure.Reason == advice.Forbidden {
 		failure.Detail = advice.MissingPermission(s.deniedVerbs(), id.Resource, id.Group)

@@ -35,20 +35,24 @@ type Failure struct {
 }
 
 type stream struct {
-	kind                Kind      // of the latest request
+	kind                Kind      // of the latest request; an InitialWatch is a Watch once its list has ended
 	requested           time.Time // zero once it has a response
 	connected           bool
 	answered            time.Time // zero once the response has ended
 	lastContact         time.Time
-	deadline            time.Time // by which the server has been asked to end the watch; may be zero
-	bookmarksDue        bool      // see Received
-	lostAt              time.Time // since when it has had no steady watch
+	deadline            time.Time     // by which the server has been asked to end the watch; may be zero
+	bookmarksDue        bool          // see Received
+	lostAt              time.Time     // since when it has had no steady watch
+	listTime            time.Duration // spent on responses that have not finished the present list
+	stalled             bool          // that list has stopped short
 	everWatched         bool
 	listDenied          bool
 	watchDenied         bool
 	failure             Failure
 	failedAt, failSince time.Time
-	watchFailed         bool // a plain watch failed, which no successful list makes good
+	watchFailed         bool    // a plain watch failed, which no successful list makes good
+	outage              Failure // the last failure since it had a steady watch
+	shortWatches        int     // since then, and since that failure
 }
 
 // Tracker follows one kubernetes plugin.
@@ -73,6 +77,9 @@ func (t *Tracker) Requested(request Request, now time.Time) {
 	s := t.streams[id]
 	t.Ended(id, false, now)
 	s.kind, s.requested, s.connected, s.bookmarksDue, s.deadline = request.Kind, now, false, false, time.Time{}
+	if request.Kind == Watch {
+		s.listTime, s.stalled = 0, false
+	}
 	if request.Timeout > 0 {
 		s.deadline = now.Add(request.Timeout)
 	}
@@ -81,7 +88,7 @@ func (t *Tracker) Requested(request Request, now time.Time) {
 // Connected records that the request has a connection.
 func (t *Tracker) Connected(id Stream) { t.streams[id].connected = true }
 
-// Succeeded records a good response. For a watch, it is now open.
+// Succeeded records the headers of a good response.
 func (t *Tracker) Succeeded(id Stream, now time.Time) {
 	s := t.streams[id]
 	s.requested, s.answered, s.lastContact, t.lastSuccess = time.Time{}, now, now, now
@@ -102,7 +109,8 @@ func (t *Tracker) Failed(id Stream, failure Failure, now time.Time) {
 		if s.failSince.IsZero() {
 			s.failSince = s.requested
 		}
-		s.failure, s.failedAt = failure, now
+		s.failure, s.failedAt, s.outage, s.shortWatches = failure, now, failure, 0
+		s.listTime, s.stalled = 0, false
 		s.watchFailed = s.watchFailed || s.kind == Watch
 	}
 	if failure.Reason == advice.Forbidden {
@@ -117,25 +125,35 @@ func (t *Tracker) Failed(id Stream, failure Failure, now time.Time) {
 // Until then a healthy watch is silent. Any data, other than the opening list, shows that it has moved.
 func (t *Tracker) Received(id Stream, now time.Time) {
 	s := t.streams[id]
-	pastOpening := s.kind == InitialWatch && s.lastContact.After(s.answered) && now.Sub(s.lastContact) >= replyPatience
-	s.bookmarksDue, s.lastContact = s.bookmarksDue || s.kind == Watch || pastOpening, now
+	s.bookmarksDue, s.lastContact = s.kind == Watch, now
+}
+
+// Listed records the bookmark that closes the list of an InitialWatch. client-go uses none of the list before that.
+func (t *Tracker) Listed(id Stream, now time.Time) {
+	s := t.streams[id]
+	s.kind, s.answered, s.listTime, s.stalled = Watch, now, 0, false
 }
 
 // Ended records the end of a good response. pingLost means that the connection was given up for dead.
 func (t *Tracker) Ended(id Stream, pingLost bool, now time.Time) {
 	s := t.streams[id]
-	if s.steady(now) {
-		s.lostAt, s.everWatched = now, true
+	switch {
+	case s.steady(now):
+		s.lostAt, s.everWatched, s.outage, s.shortWatches = now, true, Failure{}, 0
+	case s.watching():
+		s.shortWatches++
+	case !s.answered.IsZero():
+		s.listTime += now.Sub(s.answered)
 	}
 	if pingLost && s.watching() {
 		// client-go took up to 45 s to notice, so most of the grace period is already spent.
 		s.lostAt = now.Add(graceAfterPing - Grace)
-		s.failure, s.failedAt, s.failSince = NoReply, now, now
+		s.failure, s.failedAt, s.failSince, s.outage = NoReply, now, now, NoReply
 	}
 	s.answered = time.Time{}
 }
 
-func (s *stream) watching() bool { return s.kind != List && !s.answered.IsZero() }
+func (s *stream) watching() bool { return s.kind == Watch && !s.answered.IsZero() }
 
 // steady tells a real watch from one that the server accepts and ends at once with an error.
 func (s *stream) steady(now time.Time) bool {

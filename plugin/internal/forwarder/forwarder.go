@@ -25,6 +25,7 @@ type instanceKey struct {
 	forward    string
 	to         string
 	isFallback bool
+	inOrder    bool // the host's resolvers are tried before the other fallbacks
 	forProbes  bool
 }
 
@@ -117,6 +118,7 @@ func (r *Router) Apply(plans route.Plans) error {
 
 func (r *Router) instance(plan *route.Plan, to []corefile.Target, key instanceKey, hasNext bool) (*host.Forward, error) {
 	key.forward, key.to = plan.ID, strings.Join(corefile.Specs(to), " ")
+	key.inOrder = len(to) > 0 && to[0].OfHost
 	if instance := r.running[key]; instance != nil || len(to) == 0 {
 		return instance, nil
 	}

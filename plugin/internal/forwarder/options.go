@@ -25,6 +25,10 @@ func upstream(options []corefile.Option, target corefile.Target, use instanceKey
 			target.ServerName = ""
 		}
 	}
+	if use.inOrder {
+		drop("policy")
+		set("policy", "sequential")
+	}
 	if use.forProbes {
 		// A probe is sent once, whatever the upstream's health, and its reply is waited for.
 		drop("next", "next_on_nodata", "failover", "max_age")

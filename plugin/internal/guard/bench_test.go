@@ -31,7 +31,7 @@ func startGuard(t testing.TB, forwards string) *Guard {
 	require.NoError(t, err)
 	g, err := Start(Config{
 		Block: block, Upstreams: set, Router: new(forwarder.Router),
-		Reporter: report.NewCollector().AddBlock(report.Site{}, advice.Surroundings{}, clog.NewWithPlugin("loopguard")),
+		Reporter: report.NewCollector().AddBlock(report.Site{}, advice.Surroundings{}, report.Output{Log: clog.NewWithPlugin("loopguard")}),
 	})
 	require.NoError(t, err)
 	t.Cleanup(g.Stop)

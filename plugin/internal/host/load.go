@@ -90,12 +90,19 @@ func (l *Load) read() (err error) {
 		marked := instance.Storage[loadKey{}] == l
 		instance.StorageMu.RUnlock()
 		if marked {
-			l.instance, l.File = instance, instance.Caddyfile().Path()
-			l.Blocks, err = caddyfile.Parse(l.File, bytes.NewReader(instance.Caddyfile().Body()), nil)
+			l.instance = instance
+			l.File, l.Blocks, err = CorefileOf(instance)
 			return err
 		}
 	}
 	return ErrNotRunning
+}
+
+// CorefileOf parses an instance's Corefile again.
+func CorefileOf(instance *caddy.Instance) (file string, blocks []caddyfile.ServerBlock, err error) {
+	file = instance.Caddyfile().Path()
+	blocks, err = caddyfile.Parse(file, bytes.NewReader(instance.Caddyfile().Body()), nil)
+	return file, blocks, err
 }
 
 func swap(place **Load, load *Load) (old *Load) {

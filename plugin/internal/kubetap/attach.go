@@ -17,13 +17,14 @@ import (
 )
 
 // Attach gives k, which must not have started, a client that reports to the returned Tap.
-// After an error, k still has its stock client.
-func Attach(k *kubernetes.Kubernetes) (*Tap, error) {
+// prepare may change the client's config first. After an error, k still has its stock client.
+func Attach(k *kubernetes.Kubernetes, prepare func(*rest.Config)) (*Tap, error) {
 	config, err := clientConfig(k)
 	if err != nil {
 		return nil, err
 	}
-	tap := newTap(addressOf(config), k.Ready)
+	prepare(config)
+	tap := newTap(addressOf(config), k)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{next, tap} })
 
 	stock := k.ClientConfig

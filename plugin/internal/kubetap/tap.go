@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coredns/coredns/plugin/kubernetes"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/loopguard/loopguard/plugin/internal/apisync"
@@ -17,7 +18,8 @@ import (
 // Tap is safe for concurrent use.
 type Tap struct {
 	Address   string // of the API server
-	hasSynced func() bool
+	InCluster bool   // the client has the pod's own credentials
+	plugin    *kubernetes.Kubernetes
 
 	mu      sync.Mutex // guards all below
 	tracker *apisync.Tracker
@@ -25,13 +27,16 @@ type Tap struct {
 	dialled net.Addr // where the last failed dial went
 }
 
-func newTap(address string, hasSynced func() bool) *Tap {
-	return &Tap{Address: address, hasSynced: hasSynced, tracker: apisync.NewTracker(time.Now()), latest: map[apisync.Stream]*exchange{}}
+func newTap(address string, plugin *kubernetes.Kubernetes) *Tap {
+	return &Tap{
+		Address: address, InCluster: plugin.ClientConfig == nil && len(plugin.APIServerList) == 0, plugin: plugin,
+		tracker: apisync.NewTracker(time.Now()), latest: map[apisync.Stream]*exchange{},
+	}
 }
 
 // Status returns the present state.
 func (t *Tap) Status() apisync.Status {
-	hasSynced := t.hasSynced()
+	hasSynced := t.plugin.Ready()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.dialled != nil && t.tracker.AboutToBlameRefusal(time.Now()) {
@@ -57,10 +62,14 @@ type exchange struct {
 	io.ReadCloser
 	tap    *Tap
 	stream apisync.Stream
+	list   *listScanner // nil unless a streaming list is arriving
 }
 
 func (t *Tap) begin(request apisync.Request) *exchange {
 	e := &exchange{tap: t, stream: request.Stream}
+	if request.Kind == apisync.InitialWatch {
+		e.list = new(listScanner)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.latest[request.Stream] = e
@@ -79,9 +88,16 @@ func (e *exchange) record(event func(*apisync.Tracker, time.Time)) {
 
 func (e *exchange) Read(p []byte) (int, error) {
 	n, err := e.ReadCloser.Read(p)
+	listed := e.list != nil && e.list.finds(p[:n])
+	if listed {
+		e.list = nil
+	}
 	e.record(func(t *apisync.Tracker, now time.Time) {
 		if n > 0 {
 			t.Received(e.stream, now)
+		}
+		if listed {
+			t.Listed(e.stream, now)
 		}
 		if err != nil {
 			t.Ended(e.stream, utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err), now)

@@ -10,29 +10,34 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/logline"
 	"github.com/loopguard/loopguard/plugin/internal/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/detour"
 )
 
 // quietReload is how long a reload may take to sync again without a word.
 const quietReload = 7 * time.Second
 
-// API logs and exports the API sync of one block. Only one goroutine may call Update.
+// API logs and exports the API sync of one block, and its way to the API. Only one goroutine may call Update.
 type API struct {
 	collector *Collector
 	site      Site
 	zone      string
 	address   string
+	out       Output
 	status    atomic.Pointer[apisync.Status]
+	onDetour  atomic.Bool
 
 	state                     apisync.State     // as last logged
 	told                      []apisync.Problem // in this state
+	failing                   bool              // a fault has been told, and its end has not
 	since, logged, quietUntil time.Time
+	detours                   journal[string]
 }
 
-// AddAPI starts exporting, until Close. wasSynced is true in a reload of a block that was in sync, and created is when that began.
-func (c *Collector) AddAPI(site Site, zone, address string, wasSynced bool, created time.Time) *API {
-	a := &API{collector: c, site: site, zone: zone, address: address}
+// AddAPI starts exporting, until Close. In a reload, before is the block's last state, and created is when the reload began.
+func (c *Collector) AddAPI(site Site, zone, address string, out Output, before apisync.State, created time.Time) *API {
+	a := &API{collector: c, site: site, zone: zone, address: address, out: out, failing: before != "" && before != apisync.Synced, detours: journal[string]{}}
 	a.status.Store(&apisync.Status{State: apisync.Syncing})
-	if wasSynced {
+	if before == apisync.Synced {
 		a.state, a.quietUntil = apisync.Synced, created.Add(quietReload)
 		a.status.Store(&apisync.Status{State: apisync.Synced})
 	}
@@ -47,21 +52,23 @@ func (a *API) Close() { a.collector.remove(a) }
 func (a *API) State() apisync.State { return a.status.Load().State }
 
 // Update logs a new state or a new problem, and reminds of one that lasts.
-func (a *API) Update(log Logger, status apisync.Status, now time.Time) {
+func (a *API) Update(status apisync.Status, way detour.Status, now time.Time) {
+	a.syncDetour(way, now)
 	if status.State == apisync.Syncing && len(status.Problems) == 0 && now.Before(a.quietUntil) {
 		status.State = a.state
 	}
 	a.status.Store(&status)
 
 	isNew := func(p apisync.Problem) bool { return !slices.Contains(a.told, p) }
-	line := logline.New(logline.APISync, a.describe(status), "state", string(status.State), "api", a.address).
+	line := logline.New(logline.APISync, a.describe(status, way), "state", string(status.State), "api", a.address).
 		With(problemFields(status.Problems)...).With("denied", strings.Join(status.Denied, ","))
+	var lasted time.Duration
 	switch {
 	case status.State != a.state:
 		a.state, a.told, a.since = status.State, nil, now
 	case slices.ContainsFunc(status.Problems, isNew):
 	case status.State != apisync.Synced && now.Sub(a.logged) >= RemindEvery:
-		line = reminder(line, now.Sub(a.since))
+		lasted = now.Sub(a.since)
 	default:
 		return
 	}
@@ -71,10 +78,15 @@ func (a *API) Update(log Logger, status apisync.Status, now time.Time) {
 			a.told = append(a.told, problem)
 		}
 	}
-	if len(status.Problems) == 0 && status.State != apisync.Stale {
-		log.Info(line.String())
-	} else {
-		log.Warning(line.String())
+	switch {
+	case len(status.Problems) > 0 || status.State == apisync.Stale:
+		a.failing = true
+		a.out.fault(line, lasted)
+	case a.failing && status.State == apisync.Synced:
+		a.failing = false
+		a.out.recovery(line)
+	default:
+		a.out.Log.Info(line.String())
 	}
 }
 
@@ -87,7 +99,7 @@ func problemFields(problems []apisync.Problem) []string {
 	return []string{"reasons", strings.Join(slices.Compact(reasons), ","), "resources", strings.Join(resources, ",")}
 }
 
-func (a *API) describe(status apisync.Status) string {
+func (a *API) describe(status apisync.Status, way detour.Status) string {
 	line := fmt.Sprintf("Kubernetes API %s is %s", a.address, status.State)
 	if len(status.Problems) == 0 {
 		return line + "."
@@ -107,6 +119,9 @@ func (a *API) describe(status apisync.Status) string {
 	if status.State == apisync.Stale {
 		line += " Until then, answers about Services may be out of date."
 	}
+	if slices.ContainsFunc(status.Problems, func(p apisync.Problem) bool { return p.Reason.IsNetwork() }) {
+		line += noDetour(way, status.State)
+	}
 	return line
 }
 
@@ -117,6 +132,7 @@ func (a *API) sample() samples {
 			all[s] = value
 		}
 	}
+	set(oneIf(a.onDetour.Load()), apiFallback)
 	for _, state := range apisync.States {
 		set(oneIf(state == status.State), apiState, string(state))
 	}

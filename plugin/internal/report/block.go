@@ -24,7 +24,7 @@ type State struct {
 // Block logs and exports the forwarding of one block. Only its counting is safe for concurrent use.
 type Block struct {
 	*loopMetrics
-	log    Logger
+	out    Output
 	around advice.Surroundings
 
 	loops   journal[verdict.Key]
@@ -34,9 +34,9 @@ type Block struct {
 }
 
 // AddBlock starts exporting a block, until Close.
-func (c *Collector) AddBlock(site Site, around advice.Surroundings, log Logger) *Block {
+func (c *Collector) AddBlock(site Site, around advice.Surroundings, out Output) *Block {
 	return &Block{
-		loopMetrics: c.addLoops(site), log: log, around: around,
+		loopMetrics: c.addLoops(site), out: out, around: around,
 		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]upstreams.File{},
 	}
 }
@@ -54,7 +54,7 @@ func (b *Block) Sync(now time.Time, state State) {
 	b.plans.Store(&state.Plans)
 	for _, path := range slices.Sorted(maps.Keys(state.Files)) {
 		before, known := b.files[path]
-		logFileRead(b.log, path, before, state.Files[path], !known)
+		logFileRead(b.out.Log, path, before, state.Files[path], !known)
 	}
 	b.files = maps.Clone(state.Files)
 	b.syncLoops(now, state.Plans)
@@ -67,7 +67,7 @@ func (b *Block) Sync(now time.Time, state State) {
 	if state.ApplyError != nil {
 		faults = append(faults, notApplied(state.ApplyError))
 	}
-	for _, f := range b.faults.sync(b.log, faults, now) {
-		b.log.Info(f.ended.String())
+	for _, f := range b.faults.sync(b.out, faults, now) {
+		b.out.recovery(f.ended)
 	}
 }

@@ -1,7 +1,9 @@
 package report
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -17,6 +19,11 @@ import (
 // newFault returns a fault that its code and fields identify.
 func newFault(code logline.Code, text, ended string, fields ...string) fault[string] {
 	return fault[string]{logline.New(code, "", fields...).String(), logline.New(code, text, fields...), logline.New(code, ended, fields...)}
+}
+
+// NoEffect is the line for something in the configuration that is not used.
+func NoEffect(at corefile.Position, text string) logline.Line {
+	return logline.New(logline.Configuration, fmt.Sprintf("%s: %s", at, text), PositionFields(at)...)
 }
 
 // noUpstream returns a fault for each forward whose files name no nameserver.
@@ -48,7 +55,7 @@ func (b *Block) noUpstream(plans route.Plans) (faults []fault[string]) {
 func unreadableFiles(files map[string]upstreams.File) (faults []fault[string]) {
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		file := files[path]
-		if file.Err == nil {
+		if file.Err == nil || file.Optional && len(file.Servers) == 0 && errors.Is(file.Err, fs.ErrNotExist) {
 			continue
 		}
 		meanwhile := "It is skipped"

@@ -20,12 +20,6 @@ const (
 	changeEvery = time.Minute
 )
 
-// Logger is the part of CoreDNS's logger that reports need.
-type Logger interface {
-	Info(...any)
-	Warning(...any)
-}
-
 // fault is something that is wrong now.
 type fault[K comparable] struct {
 	key   K
@@ -44,7 +38,7 @@ type entry[K comparable] struct {
 type journal[K comparable] map[K]entry[K]
 
 // sync logs the faults that are new or changed, and any reminders that are due. It returns those that have ended.
-func (j journal[K]) sync(log Logger, faults []fault[K], now time.Time) (ended []fault[K]) {
+func (j journal[K]) sync(out Output, faults []fault[K], now time.Time) (ended []fault[K]) {
 	before := maps.Clone(j)
 	for _, f := range faults {
 		e, known := j[f.key]
@@ -53,10 +47,10 @@ func (j journal[K]) sync(log Logger, faults []fault[K], now time.Time) (ended []
 		}
 		switch text := f.line.String(); {
 		case text != e.said && e.changes.AllowN(now, 1):
-			log.Warning(text)
+			out.fault(f.line, 0)
 			e.said, e.logged = text, now
 		case now.Sub(e.logged) >= RemindEvery:
-			log.Warning(reminder(f.line, now.Sub(e.since)).String())
+			out.fault(f.line, now.Sub(e.since))
 			e.logged = now
 		}
 		e.fault = f
@@ -70,9 +64,4 @@ func (j journal[K]) sync(log Logger, faults []fault[K], now time.Time) (ended []
 	}
 	slices.SortFunc(ended, func(a, b fault[K]) int { return strings.Compare(a.ended.Text, b.ended.Text) })
 	return ended
-}
-
-func reminder(line logline.Line, lasted time.Duration) logline.Line {
-	line.Text += " This has lasted " + lasted.Round(time.Second).String() + "."
-	return line
 }

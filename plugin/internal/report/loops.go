@@ -29,13 +29,13 @@ func (b *Block) syncLoops(now time.Time, plans route.Plans) {
 			maps.DeleteFunc(b.loops, func(old verdict.Key, _ entry[verdict.Key]) bool { return old != key && key.Covers(old) })
 		}
 	}
-	for _, f := range b.loops.sync(b.log, faults, now) {
+	for _, f := range b.loops.sync(b.out, faults, now) {
 		if index := plans.Index(f.key.Forward); index >= 0 {
 			f.ended = withServing(f.ended, &plans[index], f.key.Zone, f.key.Type)
 		} else {
 			f.ended.Text += " Its forward has been removed."
 		}
-		b.log.Info(f.ended.String())
+		b.out.recovery(f.ended)
 	}
 }
 

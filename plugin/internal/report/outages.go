@@ -19,7 +19,7 @@ func (b *Block) syncOutages(now time.Time, plans route.Plans) {
 			faults = append(faults, b.outage(&plans[i], outage))
 		}
 	}
-	for _, f := range b.outages.sync(b.log, faults, now) {
+	for _, f := range b.outages.sync(b.out, faults, now) {
 		index := plans.Index(f.key.Forward)
 		switch {
 		case index < 0 || !slices.Contains(plans[index].RoutineProbes(), f.key):
@@ -30,7 +30,7 @@ func (b *Block) syncOutages(now time.Time, plans route.Plans) {
 			f.ended.Text += " is up again."
 			f.ended = withServing(f.ended, &plans[index], f.key.Zone, verdict.AllTypes)
 		}
-		b.log.Info(f.ended.String())
+		b.out.recovery(f.ended)
 	}
 }
 

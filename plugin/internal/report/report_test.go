@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -12,7 +13,9 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/internal/logline"
 	"github.com/loopguard/loopguard/plugin/internal/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/detour"
 	"github.com/loopguard/loopguard/plugin/internal/route"
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
@@ -21,6 +24,9 @@ type lines []string
 
 func (l *lines) Info(v ...any)    { *l = append(*l, "I "+fmt.Sprint(v...)) }
 func (l *lines) Warning(v ...any) { *l = append(*l, "W "+fmt.Sprint(v...)) }
+
+func (l *lines) Fault(line logline.Line)    { l.Warning(line.Text) }
+func (l *lines) Recovery(line logline.Line) { l.Info(line.Text) }
 
 func state(withFallback bool, loopingZones ...string) State {
 	stub := corefile.ParseTarget("127.0.0.53", corefile.Position{File: "/etc/resolv.conf", Line: 3})
@@ -38,7 +44,7 @@ func state(withFallback bool, loopingZones ...string) State {
 
 func TestLoopIsLoggedOnceThenEveryFiveMinutes(t *testing.T) {
 	var log lines
-	block, start := NewCollector().AddBlock(Site{}, advice.Surroundings{}, &log), time.Now()
+	block, start := NewCollector().AddBlock(Site{}, advice.Surroundings{}, Output{Log: &log}), time.Now()
 	block.Sync(start, state(true, "org."))
 	log = nil
 	for second := 0; second <= 660; second += 5 {
@@ -57,7 +63,7 @@ func TestLoopIsLoggedOnceThenEveryFiveMinutes(t *testing.T) {
 
 func TestLineFitsThePlace(t *testing.T) {
 	var log lines
-	NewCollector().AddBlock(Site{}, advice.Surroundings{Place: advice.Elsewhere}, &log).Sync(time.Now(), state(false, "."))
+	NewCollector().AddBlock(Site{}, advice.Surroundings{Place: advice.Elsewhere}, Output{Log: &log}).Sync(time.Now(), state(false, "."))
 	require.Len(t, log, 1)
 	require.NotRegexp(t, `(?i)kubelet|\bpods?\b|dnsPolicy|fallback`, log[0])
 	require.Contains(t, log[0], " serving=looping using=127.0.0.53:53 clients=failing ")
@@ -65,7 +71,7 @@ func TestLineFitsThePlace(t *testing.T) {
 
 func TestChangingFaultDoesNotFloodTheLog(t *testing.T) {
 	var log lines
-	block, start := NewCollector().AddBlock(Site{}, advice.Surroundings{}, &log), time.Now()
+	block, start := NewCollector().AddBlock(Site{}, advice.Surroundings{}, Output{Log: &log}), time.Now()
 	for second := range 600 {
 		now := state(false, ".")
 		now.Plans[0].Rules[0].Recent.Add(second%2 == 1)
@@ -79,7 +85,7 @@ func TestUnbuiltProberIsAWarning(t *testing.T) {
 	var log lines
 	broken := state(true)
 	broken.ProberErrors = map[corefile.Target]error{broken.Plans[0].Upstreams[0]: errors.New("unknown property")}
-	NewCollector().AddBlock(Site{}, advice.Surroundings{}, &log).Sync(time.Now(), broken)
+	NewCollector().AddBlock(Site{}, advice.Surroundings{}, Output{Log: &log}).Sync(time.Now(), broken)
 	require.Len(t, log, 1)
 	require.Regexp(t, `^W cannot probe 127.0.0.53:53 .*unknown property.* code=cannot-probe to=127.0.0.53:53 `, log[0])
 }
@@ -87,17 +93,17 @@ func TestUnbuiltProberIsAWarning(t *testing.T) {
 func TestAPIIsLoggedOnceForEachChange(t *testing.T) {
 	var log lines
 	now := time.Now()
-	api := NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", true, now)
+	api := NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", Output{Log: &log}, apisync.Synced, now)
 	refused := apisync.Failure{Reason: advice.Refused, Detail: "connection refused"}
 	both := []apisync.Problem{{Resource: "namespaces", Failure: refused}, {Resource: "services", Failure: refused}}
 	for _, status := range []apisync.Status{
 		{State: apisync.Syncing}, {State: apisync.Synced}, // a reload
 		{State: apisync.Stale, Problems: both}, {State: apisync.Stale, Problems: both[:1]}, {State: apisync.Stale, Problems: both},
 	} {
-		api.Update(&log, status, now)
+		api.Update(status, detour.Status{}, now)
 	}
-	api.Update(&log, apisync.Status{State: apisync.Stale, Problems: both[1:]}, now.Add(RemindEvery))
-	api.Update(&log, apisync.Status{State: apisync.Synced}, now.Add(time.Hour))
+	api.Update(apisync.Status{State: apisync.Stale, Problems: both[1:]}, detour.Status{}, now.Add(RemindEvery))
+	api.Update(apisync.Status{State: apisync.Synced}, detour.Status{}, now.Add(time.Hour))
 
 	require.Len(t, log, 3)
 	require.Contains(t, log[0], "W Kubernetes API https://10.96.0.1:443 is stale: namespaces, services: refused (connection refused). Check that")
@@ -107,7 +113,7 @@ func TestAPIIsLoggedOnceForEachChange(t *testing.T) {
 
 func TestCountersOutliveABlockButNotTheirUpstream(t *testing.T) {
 	collector, site := NewCollector(), Site{Servers: []string{"dns://:53"}, View: "v"}
-	old, current := collector.AddBlock(site, advice.Surroundings{}, new(lines)), collector.AddBlock(site, advice.Surroundings{}, new(lines))
+	old, current := collector.AddBlock(site, advice.Surroundings{}, Output{Log: new(lines)}), collector.AddBlock(site, advice.Surroundings{}, Output{Log: new(lines)})
 	old.Sync(time.Now(), state(true, "org."))
 	current.Adopt(old)
 	current.Sync(time.Now(), state(true, ".")) // the same loop, grown
@@ -125,4 +131,32 @@ func TestCountersOutliveABlockButNotTheirUpstream(t *testing.T) {
 	current.Close()
 	require.Equal(t, 1, testutil.CollectAndCount(collector), "build_info")
 	require.Empty(t, collector.counters)
+}
+
+func TestEventsTellOfFaultsAndTheirEnds(t *testing.T) {
+	var events lines
+	now, out := time.Now(), Output{Log: new(lines), Events: &events}
+	api := NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", out, "", now)
+	stale := apisync.Status{State: apisync.Stale, Problems: []apisync.Problem{{Resource: "services", Failure: apisync.NoReply}}}
+	for i, status := range []apisync.Status{{State: apisync.Syncing}, {State: apisync.Synced}, stale, stale} {
+		api.Update(status, detour.Status{}, now.Add(time.Duration(i)*RemindEvery))
+	}
+	require.Len(t, events, 2, "a healthy start is no event")
+	require.Equal(t, events[0], events[1], "so that a reminder only raises the count")
+
+	NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", out, api.State(), now).Update(apisync.Status{State: apisync.Synced}, detour.Status{}, now)
+	require.Equal(t, lines{"I Kubernetes API https://10.96.0.1:443 is synced."}, events[2:], "a recovery at a reload")
+}
+
+func TestDetourEndsOnlyWhenTheUsualAddressWorks(t *testing.T) {
+	var log lines
+	now, synced := time.Now(), apisync.Status{State: apisync.Synced}
+	api := NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", Output{Log: &log}, apisync.Synced, now)
+	api.Update(synced, detour.Status{Via: "192.0.2.1:6443", UsualErr: syscall.ECONNREFUSED}, now)
+	api.Update(synced, detour.Status{UsualErr: syscall.ECONNREFUSED}, now)
+	require.Len(t, log, 1)
+	require.False(t, api.onDetour.Load())
+	api.Update(synced, detour.Status{}, now)
+	require.Regexp(t, `^W .*Other pods on this node.* code=api-fallback api=https://10.96.0.1:443 using=192.0.2.1:6443 reason=refused$`, log[0])
+	require.Regexp(t, `^I .*can be reached again.* code=api-fallback api=https://10.96.0.1:443 state=ended$`, log[1])
 }

@@ -36,7 +36,7 @@ func Load(block corefile.Block, inherited map[string]File) (*Set, error) {
 			// A file that never could be opened is most likely a typing error, and stops stock CoreDNS. It is
 			// not worth a failed start if a fallback can serve, but a reload loses nothing by failing.
 			_, known := inherited[target.Path]
-			err := s.open(target.Path, inherited).Err
+			err := s.open(target, inherited).Err
 			failure, _ := errors.AsType[*fs.PathError](err)
 			opened := failure == nil || failure.Op != "open"
 			tolerated := opened || known || inherited == nil && len(directive.Fallbacks) > 0
@@ -47,7 +47,7 @@ func Load(block corefile.Block, inherited map[string]File) (*Set, error) {
 		for _, fallback := range directive.Fallbacks {
 			for _, target := range fallback.To {
 				if target.Kind == corefile.File {
-					s.open(target.Path, inherited)
+					s.open(target, inherited)
 				}
 			}
 		}
@@ -55,11 +55,14 @@ func Load(block corefile.Block, inherited map[string]File) (*Set, error) {
 	return s, nil
 }
 
-func (s *Set) open(path string, inherited map[string]File) File {
-	if _, ok := s.files[path]; !ok {
-		s.files[path] = inherited[path].after(read(path))
+func (s *Set) open(target corefile.Target, inherited map[string]File) File {
+	file, known := s.files[target.Path]
+	if !known {
+		file = inherited[target.Path].after(read(target.Path))
 	}
-	return s.files[path]
+	file.Optional = target.OfHost && (file.Optional || !known)
+	s.files[target.Path] = file
+	return file
 }
 
 // Pin resolves the upstreams that are neither an address nor a file to follow, once and for all.

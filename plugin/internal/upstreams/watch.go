@@ -21,7 +21,8 @@ var seed = maphash.MakeSeed()
 // File is the last good content of a resolv.conf, and what is wrong with it now.
 type File struct {
 	resolvconf.File
-	Err error
+	Err      error
+	Optional bool // only host_resolvers names it, so it need not exist
 
 	fingerprint uint64 // of the last reading, good or bad
 }

@@ -57,6 +57,15 @@ groups:
           summary: '{{ $labels.instance }} has lost the Kubernetes API and answers from old data'
           runbook: docs/monitoring.md#loopguardapistale
 
+      - alert: LoopguardAPIFallbackActive
+        expr: max without (server) (coredns_loopguard_api_fallback_active) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach the Kubernetes API at its usual address, and uses another'
+          runbook: docs/monitoring.md#loopguardapifallbackactive
+
       # Not increase(): the bad Corefile stays a danger long after the attempt to load it.
       - alert: LoopguardReloadFailed
         expr: coredns_reload_failed_total > 0 and on (instance) coredns_loopguard_build_info

@@ -42,6 +42,24 @@ tests:
               runbook: docs/monitoring.md#loopguardupstreamdown
       - {alertname: LoopguardUpstreamDown, eval_time: 5m, exp_alerts: []}
 
+  - name: a lasting second way to the API fires, and one during a restart of the API server does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_api_fallback_active{instance="a", server="dns://:53", zone="."}'
+        values: 0 1x7 0x4
+      - series: 'coredns_loopguard_api_fallback_active{instance="b", server="dns://:53", zone="."}'
+        values: 0 1x1 0x10
+    alert_rule_test:
+      - {alertname: LoopguardAPIFallbackActive, eval_time: 2m, exp_alerts: []}
+      - alertname: LoopguardAPIFallbackActive
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: .}
+            exp_annotations:
+              summary: 'a cannot reach the Kubernetes API at its usual address, and uses another'
+              runbook: docs/monitoring.md#loopguardapifallbackactive
+      - {alertname: LoopguardAPIFallbackActive, eval_time: 10m, exp_alerts: []}
+
   - name: only a lasting fallback fires
     interval: 1m
     input_series:

@@ -21,6 +21,26 @@
   | required (printf "the chart must make the Service %s, but cannot tell its address: set service.clusterIP to the kubelets' clusterDNS" .Values.service.name) }}
 {{- end }}
 
+{{/* The value of LOOPGUARD_API_FALLBACK. It has no default where the Corefile has the say, or may name another cluster. */}}
+{{- define "loopguard.apiFallback" -}}
+{{- $value := .Values.apiFallback }}
+{{- if has (toString $value) (list "off" "false") }}off
+{{- else if $value }}{{ join " " $value }}
+{{- else if not (regexMatch `\b(api_fallback|api_sync|kubeconfig|endpoint)\s` (include "loopguard.directives" .)) }}
+  {{- $slice := lookup "discovery.k8s.io/v1" "EndpointSlice" "default" "kubernetes" }}
+  {{- $host := ternary "[%s]" "%s" (eq ($slice.addressType | default "") "IPv6") }}
+  {{- $found := list }}
+  {{- range $port := $slice.ports }}
+    {{- range $slice.endpoints }}
+      {{- if and (eq $port.name "https") (lt (len $found) 15) }}
+        {{- $found = append $found (printf "%s:%d" (printf $host (first .addresses)) (int $port.port)) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- $found | sortAlpha | join " " }}
+{{- end }}
+{{- end }}
+
 {{/* The pod networks, separated by spaces. */}}
 {{- define "loopguard.podCIDRs" -}}
 {{- $cidrs := .Values.node.podCIDRs }}

@@ -61,10 +61,19 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
+{{/* The folders of hostResolvers, by volume name. Not the files in them, which are replaced by rename. */}}
+{{- define "loopguard.hostFolders" -}}
+{{- if .Values.hostResolvers -}}
+systemd-resolved: /run/systemd/resolve
+network-manager: /run/NetworkManager
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ FALLBACKS). */}}
 {{- define "loopguard.fallbackEnv" -}}
 - name: LOOPGUARD_FALLBACK
-  value: {{ join " " .Values.fallback | quote }}
-{{- if .Values.fallbackWhenDown }}
+  value: {{ join " " (last .) | quote }}
+{{- if (first .).Values.fallbackWhenDown }}
 - name: LOOPGUARD_FALLBACK_WHEN_DOWN
   value: "true"
 {{- end }}

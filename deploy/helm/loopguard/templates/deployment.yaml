@@ -1,4 +1,5 @@
 {{- $selector := include "loopguard.selector" (list . "dns") -}}
+{{- $hostFolders := include "loopguard.hostFolders" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -45,7 +46,16 @@ spec:
         - name: coredns
           {{- include "loopguard.serverContainer" . | nindent 10 }}
           env:
-            {{- include "loopguard.fallbackEnv" . | nindent 12 }}
+            {{- include "loopguard.fallbackEnv" (list . .Values.fallback) | nindent 12 }}
+            {{- if .Values.hostResolvers }}
+            - {name: LOOPGUARD_HOST_RESOLVERS, value: "true"}
+            {{- end }}
+            {{- with include "loopguard.apiFallback" . }}
+            - {name: LOOPGUARD_API_FALLBACK, value: {{ quote . }}}
+            {{- end }}
+            {{- if .Values.events }}
+            - {name: LOOPGUARD_EVENTS, value: "true"}
+            {{- end }}
           ports:
             - {name: dns, containerPort: 53, protocol: UDP}
             - {name: dns-tcp, containerPort: 53, protocol: TCP}
@@ -72,7 +82,20 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
+            {{- range $name, $path := $hostFolders }}
+            - {name: {{ $name }}, mountPath: {{ $path }}, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: config
           configMap:
             name: {{ include "loopguard.name" . }}
+        {{- range $name, $path := $hostFolders }}
+        - name: {{ $name }}
+          hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,5 +1,8 @@
 {{- if .Values.node.enabled }}
 {{- $corefile := include "loopguard.nodeCorefile" . }}
+{{- /* Only the replicas have the mounts for a fallback that is a file. */}}
+{{- $addresses := list }}
+{{- range .Values.fallback }}{{ if not (hasPrefix "/" .) }}{{ $addresses = append $addresses . }}{{ end }}{{ end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -61,7 +64,7 @@ spec:
             - name: NODE_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
-            {{- include "loopguard.fallbackEnv" . | nindent 12 }}
+            {{- include "loopguard.fallbackEnv" (list . $addresses) | nindent 12 }}
           readinessProbe:
             tcpSocket: {port: 53}
             periodSeconds: 2

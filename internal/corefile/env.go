@@ -1,0 +1,70 @@
+package corefile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// The variables. Each sets an option in the guarded blocks that do not set it themselves.
+const (
+	FallbackEnv         = "LOOPGUARD_FALLBACK"       // in blocks for the root zone only
+	HostResolversEnv    = "LOOPGUARD_HOST_RESOLVERS" // likewise
+	FallbackWhenDownEnv = "LOOPGUARD_FALLBACK_WHEN_DOWN"
+	CoalesceEnv         = "LOOPGUARD_COALESCE"
+	APIFallbackEnv      = "LOOPGUARD_API_FALLBACK"
+	EventsEnv           = "LOOPGUARD_EVENTS"
+)
+
+// Variables lists them all.
+var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, CoalesceEnv, APIFallbackEnv, EventsEnv}
+
+// switches has false as well as off, which YAML turns into it.
+var switches = map[string]bool{"on": true, "true": true, "off": false, "false": false}
+
+func (b *Block) adoptEnv(getenv func(string) string) error {
+	g := b.Guard
+	noCoalesce, coalesceErr := envSwitch(getenv, CoalesceEnv, "off")
+	whenDown, whenDownErr := envSwitch(getenv, FallbackWhenDownEnv, "true")
+	events, eventsErr := envSwitch(getenv, EventsEnv, "true")
+	hostResolvers, hostErr := envSwitch(getenv, HostResolversEnv, "true")
+	g.Coalesce, g.FallbackWhenDown, g.Events = g.Coalesce && !noCoalesce, g.FallbackWhenDown || whenDown, g.Events || events
+	if hostResolvers && g.HostResolvers == nil && b.isRoot() {
+		g.HostResolvers = hostResolverFiles(Position{File: HostResolversEnv})
+	}
+	return cmp.Or(b.adoptEnvFallback(envList(getenv(FallbackEnv))), g.adoptEnvAPIFallback(envList(getenv(APIFallbackEnv))),
+		coalesceErr, whenDownErr, eventsErr, hostErr)
+}
+
+// envSwitch reports whether a variable says what changed does, rather than the default.
+func envSwitch(getenv func(string) string, name, changed string) (bool, error) {
+	value := strings.ToLower(strings.TrimSpace(getenv(name)))
+	on, known := switches[value]
+	if !known && value != "" {
+		return false, &Error{Position{File: name}, fmt.Sprintf("bad value %q: set it to %s, or leave it unset", getenv(name), changed)}
+	}
+	return known && on == switches[changed], nil
+}
+
+func envList(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func (b *Block) adoptEnvFallback(targets []string) error {
+	named := slices.ContainsFunc(b.Guard.Fallbacks, func(f Fallback) bool { return f.Zone == "" })
+	if len(targets) == 0 || named || !b.isRoot() {
+		return nil
+	}
+	at := Position{File: FallbackEnv}
+	return errorAt(at, b.Guard.addFallback("", targets, at))
+}
+
+func (g *Guard) adoptEnvAPIFallback(addresses []string) error {
+	if len(addresses) == 0 || g.APIFallback.Position != (Position{}) {
+		return nil
+	}
+	at := Position{File: APIFallbackEnv}
+	return errorAt(at, g.APIFallback.add(addresses, at))
+}

@@ -1,0 +1,231 @@
+// Package detour is a second way to the API server, for when its usual address cannot be reached.
+//
+// Requests keep their URL, so TLS checks the same name against the same CA. Until there is a fault they
+// also keep client-go's own transport, which a rest.Config.Dial would replace: that one is shared with
+// the previous load of the Corefile, so a reload needs no new connection.
+package detour
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/loopguard/loopguard/internal/corefile"
+)
+
+const (
+	// connectPatience is how long a request waits for a connection before other addresses are tried, and between tries.
+	connectPatience = time.Second
+	// handshakeLimit leaves room for one lost packet.
+	handshakeLimit = 2 * time.Second
+	// recheckEvery is how often the usual address is tried during a detour.
+	recheckEvery = 15 * time.Second
+)
+
+// network is how a Router reaches an address. Either method verifies the certificate for the usual one.
+type network interface {
+	// handshake opens a TLS connection and closes it, with no request.
+	handshake(ctx context.Context, address string) error
+	// transport returns one whose connections all go to address, and last until ctx ends.
+	transport(ctx context.Context, address string) (http.RoundTripper, error)
+}
+
+// Failure is why an address could not be used.
+type Failure struct {
+	Address string
+	Err     error
+}
+
+// Status is a snapshot.
+type Status struct {
+	Enabled  bool      // false in the zero Status, which stands for a client with no Router
+	Via      string    // the address that is used instead, if any
+	UsualErr error     // why, or why Via was used last; nil once the usual address works
+	Others   []string  // the addresses that are known
+	Failures []Failure // of Others, if the last search found none that works
+}
+
+// path is one period of using one address.
+type path struct {
+	address   string
+	transport http.RoundTripper // nil for the usual address
+	ctx       context.Context   // ends when the Router leaves the path
+	leave     context.CancelFunc
+}
+
+// Router chooses the address for the requests to one API server. It is safe for concurrent use.
+type Router struct {
+	usual      string
+	configured []string
+	network    network
+	ctx        context.Context
+	searching  sync.Mutex
+
+	mu          sync.Mutex // guards all below
+	path        *path
+	learned     []string
+	connections int // that requests have got on the path
+	usualErr    error
+	failures    []Failure
+}
+
+func newRouter(ctx context.Context, usual string, configured []string, network network) *Router {
+	r := &Router{usual: usual, configured: configured, network: network, ctx: ctx, path: &path{address: usual}}
+	r.path.ctx, r.path.leave = context.WithCancel(context.Background())
+	return r
+}
+
+// Learn replaces the learned addresses. An empty list does not, since an API server that stops takes its address out.
+func (r *Router) Learn(addresses []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(addresses) > 0 {
+		r.learned = addresses[:min(len(addresses), corefile.MaxAPIAddresses)]
+	}
+}
+
+// Adopt takes over what the Router of an earlier load knows, if that is for the same server.
+func (r *Router) Adopt(old *Router) {
+	if old.usual != r.usual {
+		return
+	}
+	old.mu.Lock()
+	learned, via, usualErr := old.learned, old.path.address, old.usualErr
+	old.mu.Unlock()
+	r.Learn(learned)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.usualErr = usualErr; slices.Contains(r.others(), via) {
+		r.moveTo(via)
+	}
+}
+
+// Status returns the present state.
+func (r *Router) Status() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	status := Status{Enabled: true, UsualErr: r.usualErr, Others: r.others(), Failures: r.failures}
+	if r.path.address != r.usual {
+		status.Via = r.path.address
+	}
+	return status
+}
+
+// others is called with mu held.
+func (r *Router) others() []string {
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.configured, r.learned))))
+	return slices.DeleteFunc(all, func(address string) bool { return address == r.usual })
+}
+
+func (r *Router) current() *path {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.path
+}
+
+func (r *Router) connected(on *path) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if on != r.path {
+		return
+	}
+	r.connections, r.failures = r.connections+1, nil
+	if on.address == r.usual {
+		r.usualErr = nil
+	}
+}
+
+// search is called while a request has no connection on a path. A detour needs proof that another address works,
+// and then that the usual one does not: in that order, so that a server that is just starting does not pass for a fault.
+func (r *Router) search(from *path) {
+	if !r.searching.TryLock() {
+		return
+	}
+	defer r.searching.Unlock()
+	r.mu.Lock()
+	others, connections := r.others(), r.connections
+	r.mu.Unlock()
+
+	to, failures := r.firstToAnswer(others)
+	var usualErr error
+	if to != "" {
+		usualErr = r.handshake(r.usual)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.path != from || r.connections != connections || r.ctx.Err() != nil {
+		return
+	}
+	if r.failures = failures; to != "" {
+		r.usualErr = usualErr
+	}
+	if usualErr == nil {
+		to = r.usual // also where nothing works, so that an outage is just as on stock CoreDNS
+	}
+	r.moveTo(to)
+}
+
+func (r *Router) firstToAnswer(addresses []string) (string, []Failure) {
+	failures, ended := make([]Failure, len(addresses)), make(chan int, len(addresses))
+	for i, address := range addresses {
+		go func() {
+			failures[i] = Failure{address, r.handshake(address)}
+			ended <- i
+		}()
+	}
+	for range addresses {
+		if i := <-ended; failures[i].Err == nil {
+			return addresses[i], nil
+		}
+	}
+	return "", failures
+}
+
+func (r *Router) handshake(address string) error {
+	ctx, cancel := context.WithTimeout(r.ctx, handshakeLimit)
+	defer cancel()
+	return r.network.handshake(ctx, address)
+}
+
+// moveTo is called with mu held.
+func (r *Router) moveTo(address string) {
+	if address == r.path.address {
+		return
+	}
+	next := &path{address: address}
+	next.ctx, next.leave = context.WithCancel(context.Background())
+	if address != r.usual {
+		var err error
+		if next.transport, err = r.network.transport(next.ctx, address); err != nil {
+			r.failures = []Failure{{address, err}}
+			next.leave()
+			return
+		}
+		go r.awaitUsual(next)
+	}
+	r.path.leave()
+	r.path = next
+}
+
+// awaitUsual ends a detour once the usual address answers, or the Router is no longer needed.
+func (r *Router) awaitUsual(detour *path) {
+	for {
+		select {
+		case <-detour.ctx.Done():
+			return
+		case <-r.ctx.Done():
+		case <-time.After(recheckEvery):
+		}
+		err := r.handshake(r.usual)
+		r.mu.Lock()
+		if r.path == detour {
+			if r.usualErr = err; err == nil || r.ctx.Err() != nil {
+				r.moveTo(r.usual)
+			}
+		}
+		r.mu.Unlock()
+	}
+}
