@@ -97,7 +97,8 @@ func (r *Router) Adopt(old *Router) {
 	r.Learn(learned)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.usualErr = usualErr; slices.Contains(r.others(), via) {
+	if slices.Contains(r.others(), via) {
+		r.usualErr = usualErr
 		r.moveTo(via)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,7 @@ type sink struct {
 	ctx    context.Context
 	next   record.EventSink
 	warn   func(logline.Line)
-	warned bool
+	warned []bool // for failures that may pass, for those that last, or both
 }
 
 func (s *sink) Create(event *corev1.Event) (*corev1.Event, error) {
@@ -44,12 +45,14 @@ func (s *sink) write(event *corev1.Event, send func(*corev1.Event) (*corev1.Even
 		written, err := send(event)
 		// The others are routine: an Event that has expired is made again, and one that exists got through at an earlier try.
 		if err == nil || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) {
-			s.warned = s.warned && err != nil
+			if err == nil {
+				s.warned = nil
+			}
 			return written, err
 		}
 		failure, mayPass := classify(err)
-		if !s.warned {
-			s.warned = true
+		if !slices.Contains(s.warned, mayPass) {
+			s.warned = append(s.warned, mayPass)
 			s.warn(notWritten(failure, mayPass, event.Namespace))
 		}
 		if !mayPass {

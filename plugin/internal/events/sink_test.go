@@ -41,6 +41,12 @@ func TestOutageCostsOneLineAndNoEvent(t *testing.T) {
 		}
 		require.Len(t, lines, 3)
 		require.Contains(t, lines[2], "create and patch events")
+
+		lines, s.warned = nil, nil
+		failures := []error{syscall.ECONNREFUSED, apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("no"))}
+		_, err := s.write(&corev1.Event{}, func(*corev1.Event) (*corev1.Event, error) { return nil, failures[min(1, len(lines))] })
+		require.Error(t, err)
+		require.Len(t, lines, 2, "an outage does not hide a missing permission")
 	})
 }
 
