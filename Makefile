@@ -56,7 +56,7 @@ lint: ## go vet, golangci-lint and shellcheck
 	shellcheck .ci/run $$(git ls-files '*.sh')
 
 test-cluster: ## The image, chart and kubectl plugin on a real cluster (root)
-	go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 25m -v ./test/cluster/...
+	go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 35m -v ./test/cluster/...
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -35,4 +35,10 @@ if [[ $(cat "$TOOLS/installed" 2>/dev/null) != "${conda[*]}" ]]; then
   echo "${conda[*]}" >"$TOOLS/installed"
 fi
 
+# Helm 3 has a folder of its own, since its program has the same name as Helm 4's.
+if [[ ! -x $TOOLS/bin/helm3 ]]; then
+  micromamba create -y -q -p "$TOOLS/helm3" --override-channels -c conda-forge kubernetes-helm=3
+  ln -sf ../helm3/bin/helm "$TOOLS/bin/helm3"
+fi
+
 go mod download

@@ -27,7 +27,7 @@ push: image-binaries ## Build the image and push it as IMAGE (ARCH="amd64 arm64"
 	$(PACK) -push $(BINARY_DIRS)
 
 manifests: ## Regenerate deploy/manifests from the chart (needs helm)
-	rendered=$$(helm template loopguard $(CHART) --namespace kube-system) && { \
+	rendered=$$(helm template loopguard $(CHART) --namespace kube-system --skip-tests) && { \
 		echo '# Generated from $(CHART) by `make manifests`. Set the image before you apply it.'; \
 		printf '%s\n' "$$rendered" | grep -v -e '^# Source:' -e 'app.kubernetes.io/managed-by:' -e 'helm.sh/chart:' -e '^$$'; \
 	} >'$(MANIFESTS)'

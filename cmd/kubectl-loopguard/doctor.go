@@ -1,17 +1,13 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/loopguard/loopguard/internal/doctor"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
-	"github.com/loopguard/loopguard/internal/version"
+	"github.com/loopguard/loopguard/internal/finding"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -25,44 +21,28 @@ func newDoctorCommand() *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	var options survey.Options
+	var cluster clusterFlags
 	output := addOutputFlag(cmd)
-	flags := cmd.Flags()
-	flags.StringVar(&options.Service, "service", "", "the `NAME` of the DNS Service (default: kube-dns, or else the one that serves port 53)")
-	flags.StringSliceVar(&options.DaemonSets, "daemonset", nil, "also explain the DaemonSet `[NAMESPACE/]NAME`; may be repeated")
-	flags.IntVar(&options.MaxReplicas, "max-replicas", 10, "the most replicas to look into, those in trouble first")
-	timeout := flags.Duration("timeout", 30*time.Second, "the limit for the whole run")
-	kube := genericclioptions.NewConfigFlags(true)
-	kube.CacheDir = nil // nothing is cached
-	kube.AddFlags(flags)
-	flags.Lookup("namespace").Usage = "The namespace of the DNS Service (default: kube-system)"
-	flags.Lookup("request-timeout").Usage = "The limit for each request, such as 10s; 0 means 5s"
-	addCompletions(cmd, kube)
+	cmd.Flags().StringSliceVar(&cluster.options.DaemonSets, "daemonset", nil, "also explain the DaemonSet `[NAMESPACE/]NAME`; may be repeated")
+	cmd.Flags().IntVar(&cluster.options.MaxReplicas, "max-replicas", 10, "the most replicas to look into, those in trouble first")
+	cluster.add(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if options.MaxReplicas < 1 || *timeout <= 0 {
-			return errors.New("--max-replicas and --timeout must be above zero")
+		if cluster.options.MaxReplicas < 1 {
+			return errors.New("--max-replicas must be above zero")
 		}
-		config, err := kube.ToRESTConfig()
+		blind := false
+		report, err := readCluster(cmd, &cluster, survey.Take, func(snapshot *survey.Snapshot) (finding.Report, error) {
+			blind = snapshot.Service.Err != nil && snapshot.Pods.Err != nil
+			return doctor.Diagnose(snapshot, kubectlFor(cmd)), nil
+		})
 		if err != nil {
-			return fmt.Errorf("cannot use the kubeconfig: %w", err)
-		}
-		config.UserAgent = "kubectl-loopguard/" + version.String()
-		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("the run reached its --timeout of %s", *timeout))
-		defer cancel()
-
-		options.Namespace, options.Progress = *kube.Namespace, progressOn(cmd.ErrOrStderr())
-		snapshot, err := survey.Take(ctx, config, options)
-		if err != nil {
-			options.Progress("")
 			return err
 		}
-		report := doctor.Diagnose(snapshot, kubectlFor(cmd))
-		options.Progress("")
 		if err := output.print(cmd.OutOrStdout(), report); err != nil {
 			return err
 		}
-		if snapshot.Service.Err != nil && snapshot.Pods.Err != nil {
+		if blind {
 			return errors.New("neither the DNS Service nor its pods could be read, so nothing is known about DNS: see the skipped checks")
 		}
 		return nil

@@ -13,7 +13,7 @@ import (
 func awaitAnswer(ctx context.Context, ip, name string) error {
 	server := net.JoinHostPort(ip, "53")
 	for {
-		err := lookUp(server, name)
+		_, err := ask(ctx, endpoint{network: "udp", address: server}, question{name: dns.Fqdn(name), mustExist: true})
 		if err == nil {
 			log.Printf("the resolver at %s knows %s", server, name)
 			return nil
@@ -25,13 +25,4 @@ func awaitAnswer(ctx context.Context, ip, name string) error {
 				"and check the chart's clusterDomain", server, name, err)
 		}
 	}
-}
-
-// lookUp takes NOERROR as proof: on an IPv6 cluster the name exists, but has no A record.
-func lookUp(server, name string) error {
-	reply, err := dns.Exchange(new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), server)
-	if err == nil && reply.Rcode != dns.RcodeSuccess {
-		return fmt.Errorf("it answers %s", dns.RcodeToString[reply.Rcode])
-	}
-	return err
 }

@@ -7,12 +7,18 @@ import (
 	"log"
 	"os"
 	"time"
+
+	"github.com/miekg/dns"
 )
 
 const usage = `usage:
   loopguard-helper rebalance NAMESPACE SELECTOR    evict one replica that shares a node needlessly
   loopguard-helper other-nameservers FROM TO IP    copy a resolv.conf, less the nameserver IP
-  loopguard-helper await-answer IP NAME            wait until the resolver at IP knows NAME`
+  loopguard-helper await-answer IP NAME            wait until the resolver at IP knows NAME
+  loopguard-helper verify NAMESPACE SERVICE DEPLOYMENT DOMAIN [OUTSIDE_NAME]
+                                                   ask each replica for a cluster name and an outside name
+  loopguard-helper others-serve NAMESPACE SERVICE DEPLOYMENT    fail if only the Deployment serves
+  loopguard-helper none-serve NAMESPACE SERVICE DEPLOYMENT      fail if any pod serves`
 
 const timeLimit = 90 * time.Second
 
@@ -33,6 +39,14 @@ func run(args []string) error {
 		return writeOtherNameservers(args[1], args[2], args[3])
 	case len(args) == 3 && args[0] == "await-answer":
 		return awaitAnswer(ctx, args[1], args[2])
+	case (len(args) == 5 || len(args) == 6) && args[0] == "verify":
+		own, err := dns.ClientConfigFromFile("/etc/resolv.conf")
+		if err != nil {
+			return err
+		}
+		return release{args[1], args[2], args[3]}.verify(ctx, questionsFor(args[4], own.Search, args[5:]))
+	case len(args) == 4 && (args[0] == "others-serve" || args[0] == "none-serve"):
+		return release{args[1], args[2], args[3]}.mayUninstall(ctx, args[0] == "none-serve")
 	}
 	return errors.New(usage)
 }

@@ -38,42 +38,6 @@ metadata:
     app.kubernetes.io/instance: "loopguard"
     app.kubernetes.io/component: rebalance
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: loopguard
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: loopguard
-    app.kubernetes.io/instance: "loopguard"
-    app.kubernetes.io/component: dns
-data:
-  Corefile: |
-    .:53 {
-        errors
-        health {
-            lameduck 8s
-        }
-        ready
-        kubernetes cluster.local in-addr.arpa ip6.arpa {
-            pods insecure
-            fallthrough in-addr.arpa ip6.arpa
-            ttl 30
-        }
-        prometheus :9153
-        loopguard
-        forward . /etc/resolv.conf {
-            max_concurrent 1000
-        }
-        cache 30 {
-            disable success cluster.local
-            disable denial cluster.local
-            serve_stale 1h verify
-        }
-        reload
-        loadbalance
-    }
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -200,9 +164,32 @@ spec:
         app.kubernetes.io/name: loopguard
         k8s-app: kube-dns
       annotations:
-        checksum/corefile: "b208797961d364aaff0d29dde542af5a6a506c0af5aad70b5333ac2f7d79162d"
-        prometheus.io/scrape: "true"
+        loopguard/corefile: |-
+          .:53 {
+              errors
+              health {
+                  lameduck 8s
+              }
+              ready
+              kubernetes cluster.local in-addr.arpa ip6.arpa {
+                  pods insecure
+                  fallthrough in-addr.arpa ip6.arpa
+                  ttl 30
+              }
+              prometheus :9153
+              loopguard
+              forward . /etc/resolv.conf {
+                  max_concurrent 1000
+              }
+              cache 30 {
+                  disable success cluster.local
+                  disable denial cluster.local
+                  serve_stale 1h verify
+              }
+              loadbalance
+          }
         prometheus.io/port: "9153"
+        prometheus.io/scrape: "true"
     spec:
       serviceAccountName: loopguard
       priorityClassName: "system-cluster-critical"
@@ -224,11 +211,11 @@ spec:
         - effect: NoExecute
           key: node.kubernetes.io/unreachable
           operator: Exists
-          tolerationSeconds: 10
+          tolerationSeconds: 60
         - effect: NoExecute
           key: node.kubernetes.io/not-ready
           operator: Exists
-          tolerationSeconds: 10
+          tolerationSeconds: 60
       # Each revision is spread by itself, or a rollout could end with the new pods together.
       # Nodes that cannot take a pod do not count, so a single usable node takes them all.
       topologySpreadConstraints:
@@ -267,9 +254,11 @@ spec:
           env:
             - name: LOOPGUARD_FALLBACK
               value: ""
+            - name: GOMEMLIMIT
+              value: 153MiB
           ports:
-            - {name: dns, containerPort: 53, protocol: UDP}
-            - {name: dns-tcp, containerPort: 53, protocol: TCP}
+            - {name: "dns", containerPort: 53, protocol: UDP}
+            - {name: "dns-tcp", containerPort: 53, protocol: TCP}
             - {name: metrics, containerPort: 9153, protocol: TCP}
           # Fails well within the lame-duck period: only then does kube-proxy forget the UDP flows
           # to this pod, and a client that reuses a source port follows its old flow.
@@ -293,8 +282,12 @@ spec:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
       volumes:
         - name: config
-          configMap:
-            name: loopguard
+          projected:
+            sources:
+              - downwardAPI:
+                  items:
+                    - path: Corefile
+                      fieldRef: {fieldPath: "metadata.annotations['loopguard/corefile']"}
 ---
 apiVersion: batch/v1
 kind: CronJob
@@ -315,7 +308,7 @@ spec:
     spec:
       backoffLimit: 0
       activeDeadlineSeconds: 110
-      ttlSecondsAfterFinished: 3600
+      ttlSecondsAfterFinished: 600
       template:
         metadata:
           labels:
@@ -341,11 +334,11 @@ spec:
             - effect: NoExecute
               key: node.kubernetes.io/unreachable
               operator: Exists
-              tolerationSeconds: 10
+              tolerationSeconds: 60
             - effect: NoExecute
               key: node.kubernetes.io/not-ready
               operator: Exists
-              tolerationSeconds: 10
+              tolerationSeconds: 60
           containers:
             - name: rebalance
               image: "loopguard:dev"

@@ -28,11 +28,29 @@ type manifest struct {
 	Metadata struct{ Name string }
 	Data     map[string]yaml.Node
 	Items    []manifest
+	Spec     yaml.Node
+}
+
+// CorefileAnnotation has the Corefile in the pods of loopguard's chart.
+const CorefileAnnotation = "loopguard/corefile"
+
+// annotated returns a workload of the chart as if it were the ConfigMap of its Corefile.
+func (m manifest) annotated() manifest {
+	var spec struct {
+		Template struct {
+			Metadata struct{ Annotations map[string]yaml.Node }
+		}
+	}
+	_ = m.Spec.Decode(&spec) // other kinds have other specs
+	if text, found := spec.Template.Metadata.Annotations[CorefileAnnotation]; found {
+		m.Kind, m.Data = "ConfigMap", map[string]yaml.Node{"Corefile": text}
+	}
+	return m
 }
 
 var looksLikeManifest = regexp.MustCompile(`(?m)^\s*"?(apiVersion|kind)"?\s*:\s|\A\s*\{\s*"`)
 
-// unpack returns the input itself, or the Corefile of each ConfigMap in it.
+// unpack returns the input itself, or the Corefile of each ConfigMap and each workload of the chart in it.
 func unpack(input Source) ([]packed, error) {
 	// Like kubectl, and unlike CoreDNS, this takes UTF-16 with a BOM.
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), input.Data)
@@ -45,6 +63,7 @@ func unpack(input Source) ([]packed, error) {
 	}
 	var corefiles []packed
 	for _, object := range objects {
+		object = object.annotated()
 		if _, found := object.Data["Corefile"]; found && object.Kind == "ConfigMap" {
 			corefiles = append(corefiles, packed{object.source(input, "Corefile"), object.files(input, objects)})
 		}

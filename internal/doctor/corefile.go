@@ -90,6 +90,9 @@ func (e exam) editCorefile(r *survey.Replica, object string) string {
 			name = configMap
 		}
 	}
+	if name == "" {
+		return finding.Note("This Corefile comes from the chart's values: correct them and run helm upgrade, or undo the last upgrade with helm rollback.")
+	}
 	return e.kubectlHere("edit", "configmap", name)
 }
 

@@ -25,6 +25,8 @@ const (
 	stockReplicas = dnsPods + ",!app.kubernetes.io/name"
 )
 
+func chartPath() string { return filepath.Join(harness.Root(), "deploy", "helm", "loopguard") }
+
 // helmUpgrade installs or upgrades the release "loopguard", and waits until it is ready.
 func (c *testCluster) helmUpgrade(t testing.TB, args ...string) *exec.Cmd {
 	return c.helmRelease(t, "loopguard", args...)
@@ -33,7 +35,7 @@ func (c *testCluster) helmUpgrade(t testing.TB, args ...string) *exec.Cmd {
 func (c *testCluster) helmRelease(t testing.TB, name string, args ...string) *exec.Cmd {
 	c.ourImage(t)
 	return c.command("cp", append([]string{
-		"helm", "upgrade", "--install", name, filepath.Join(harness.Root(), "deploy", "helm", "loopguard"),
+		c.helm, "upgrade", "--install", name, chartPath(),
 		"--namespace", "kube-system", "--wait", "--timeout", patience.String(),
 		// Tests start the rebalancer themselves, so that it moves no pod behind their backs.
 		"--set", "rebalance.schedule=@yearly",

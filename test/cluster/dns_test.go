@@ -23,6 +23,9 @@ const (
 	queryTimeout = 5 * time.Second
 )
 
+// apiName is clusterName in the domain that the test has given the cluster.
+func (c *testCluster) apiName() string { return "kubernetes.default.svc." + c.domain + "." }
+
 // uncachedName returns an outside name that no one has asked for.
 func uncachedName() string { return fmt.Sprintf("q%d.example.test.", time.Now().UnixNano()) }
 
@@ -89,7 +92,7 @@ func (c *testCluster) awaitDNS(t testing.TB) {
 	t.Helper()
 	eventually(t, func(t *assert.CollectT) {
 		for _, node := range nodes {
-			assert.NoError(t, c.resolves(node, clusterDNS, clusterName, apiServiceIP))
+			assert.NoError(t, c.resolves(node, clusterDNS, c.apiName(), apiServiceIP))
 			assert.NoError(t, c.resolves(node, clusterDNS, outsideName, outsideIP))
 		}
 	})

@@ -50,6 +50,9 @@ type testCluster struct {
 	startErr      error
 	kubeletConfig map[string][]byte // as at start
 	imageLoaded   bool
+
+	// A test may set these. freshCluster sets them back.
+	helm, domain string
 }
 
 var shared testCluster
@@ -84,12 +87,13 @@ func freshCluster(t testing.TB) *testCluster {
 	t.Helper()
 	harness.NeedRoot(t)
 	harness.NeedTools(t, "kubeadm", "kubelet", "kubectl", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
-		"kube-proxy", "etcd", "helm", "containerd", "ctr", "runc", "ip", "iptables", "conntrack", "dnsmasq", "dig",
+		"kube-proxy", "etcd", "helm", "helm3", "containerd", "ctr", "runc", "ip", "iptables", "conntrack", "dnsmasq", "dig",
 		"jq", "setcap", "busybox", "gcc", "make")
 	if _, err := os.Stat("/sys/fs/cgroup/memory"); err != nil {
 		harness.Missing(t, "cgroup v1")
 	}
 	c := &shared
+	c.helm, c.domain = "helm", "cluster.local"
 	if c.started {
 		require.NoError(t, c.startErr)
 		c.reset(t)
@@ -125,7 +129,7 @@ func (c *testCluster) dump(t testing.TB) {
 		{"get", "nodes,pods,endpointslices", "-A", "-o", "wide"},
 		{"get", "events", "-A", "--field-selector", "type=Warning"},
 		{"logs", "-l", "k8s-app=kube-dns", "--prefix", "--tail", "20"},
-		{"logs", "-l", "app.kubernetes.io/component in (node, node-check, rebalance)", "--prefix", "--tail", "20"},
+		{"logs", "-l", "app.kubernetes.io/component in (node, node-check, rebalance, test)", "--prefix", "--tail", "20"},
 	} {
 		out, err := c.tryKubectl(args...)
 		t.Logf("kubectl %s (error: %v)\n%s", strings.Join(args, " "), err, out)

@@ -28,6 +28,18 @@ func TestQuickWayInAndBack(t *testing.T) {
 
 	mustRun(t, c.script("upgrade-fixture"))
 	require.ErrorContains(t, c.kubeadmUpgrade(t, "preflight"), "start version 'dev' not supported", "the documented hazard")
+	require.NoError(t, c.kubeadmUpgrade(t, "preflight", "CoreDNSUnsupportedPlugins", "CoreDNSMigration"))
+	require.ErrorContains(t, c.kubeadmUpgrade(t, "addon coredns"), "start version 'dev' not supported", "ignoring it only puts it off")
+
+	stored := c.kubectl(t, "get", "configmap/kubeadm-config", "-o", "jsonpath={.data.ClusterConfiguration}")
+	store := func(config string) {
+		c.kubectl(t, "patch", "configmap/kubeadm-config", "-p", toJSON(t, map[string]map[string]string{"data": {"ClusterConfiguration": config}}))
+	}
+	t.Cleanup(func() { store(stored) })
+	store(strings.Replace(stored, "dns: {}", "dns: {disabled: true}", 1))
+	require.NoError(t, c.kubeadmUpgrade(t, "preflight"))
+	require.NoError(t, c.kubeadmUpgrade(t, "addon coredns"))
+	require.Equal(t, image, c.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={..image}"), "dns.disabled keeps kubeadm off it")
 
 	c.withoutLoss(t, "the way back", func() {
 		c.changeStock(t, "rollout", "undo", "deployment/coredns")
@@ -40,7 +52,8 @@ func TestQuickWayInAndBack(t *testing.T) {
 func TestChartFromInstallToUninstall(t *testing.T) {
 	c := freshCluster(t)
 	c.ourImage(t)
-	c.withoutLoss(t, "the way in", func() { c.moveToChart(t) })
+	c.withoutLoss(t, "the way in", func() { c.followNotes(t, mustRun(t, c.helmUpgrade(t, "-f", c.fittingValues(t))), "coredns") })
+	c.kubectl(t, "delete", "pod/loopguard-test")
 	require.Equal(t, nodes, podNodes(c.awaitPods(t, chartReplicas, 2)))
 
 	c.withoutLoss(t, "a rollout", func() {
@@ -62,16 +75,18 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	}
 
 	c.withoutLoss(t, "kubeadm upgrade", func() {
-		before := c.kubectl(t, "get", "deployment/loopguard", "configmap/loopguard", "-o", "jsonpath={..spec} {..data}")
+		before := c.kubectl(t, "get", "deployment/loopguard", "-o", "jsonpath={..spec}")
 		mustRun(t, c.script("upgrade-fixture"))
 		for _, phase := range []string{"preflight", "addon coredns"} {
 			require.NoError(t, c.kubeadmUpgrade(t, phase))
 		}
-		assert.Equal(t, before, c.kubectl(t, "get", "deployment/loopguard", "configmap/loopguard", "-o", "jsonpath={..spec} {..data}"))
+		assert.Equal(t, before, c.kubectl(t, "get", "deployment/loopguard", "-o", "jsonpath={..spec}"))
 		assert.Equal(t, "0", c.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={.spec.replicas}"))
 	})
 
 	c.withoutLoss(t, "the way back", func() {
+		_, err := output(c.command("cp", "helm", "uninstall", "loopguard", "--namespace", "kube-system"))
+		require.ErrorContains(t, err, "these are the last ready pods")
 		c.scaleStock(t, 2)
 		c.on(t, "cp", "helm", "uninstall", "loopguard", "--namespace", "kube-system")
 		c.awaitPods(t, chartReplicas, 0)
@@ -114,6 +129,8 @@ func TestClusterOfOneNodeWithNoDNSGrows(t *testing.T) {
 	})
 	mustRun(t, c.helmUpgrade(t, "--reuse-values"))
 	c.kubectl(t, "get", "poddisruptionbudget/loopguard", "service/kube-dns")
+	_, err := output(c.command("cp", "helm", "uninstall", "loopguard", "--namespace", "kube-system"))
+	require.ErrorContains(t, err, "belongs to this release")
 }
 
 func TestPlainManifests(t *testing.T) {
@@ -172,14 +189,14 @@ func (c *testCluster) drain(t *testing.T, node string) {
 }
 
 // kubeadmUpgrade runs a phase of the real upgrade, to the version that the cluster already has.
-func (c *testCluster) kubeadmUpgrade(t *testing.T, phase string) error {
+func (c *testCluster) kubeadmUpgrade(t *testing.T, phase string, ignored ...string) error {
 	config := filepath.Join(c.state, "upgrade.yaml")
 	require.NoError(t, os.WriteFile(config, []byte(`apiVersion: kubeadm.k8s.io/v1beta4
 kind: UpgradeConfiguration
 apply:
   kubernetesVersion: `+c.on(t, "cp", "kubeadm", "version", "-o", "short")+`
   imagePullPolicy: Never
-  ignorePreflightErrors: [CreateJob] # allows a pod 15 s to run, which a busy machine can miss
+  ignorePreflightErrors: [`+strings.Join(append(ignored, "CreateJob"), ", ")+`] # CreateJob allows a pod 15 s to run, which a busy machine can miss
 `), 0o644))
 	args := append([]string{"kubeadm", "upgrade", "apply", "phase"}, strings.Fields(phase)...)
 	if phase == "preflight" {

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -43,4 +44,37 @@ func BenchmarkNodeLinkCut(b *testing.B) {
 	b.ReportMetric(suffered.Seconds(), "s-to-last-loss")
 	b.ReportMetric(100*float64(len(s.lost))/(float64(s.sent)*suffered.Seconds()/total.Seconds()), "%-lost-until-then")
 	b.ReportMetric(replaced.Seconds(), "s-to-replacement")
+}
+
+// BenchmarkControlPlaneOutage measures how long nodes stay tainted after one, which the chart's tolerations must outlast.
+func BenchmarkControlPlaneOutage(b *testing.B) {
+	c := freshCluster(b)
+	c.moveToChart(b)
+	uids := func() string {
+		return c.kubectl(b, "get", "pods", "-l", chartReplicas, "-o", "jsonpath={..metadata.uid}")
+	}
+	before := uids()
+	signal := func(name string) { c.on(b, "cp", "sh", "-c", `kill -s "$0" "$(cat "$1")"`, name, filepath.Join(c.state, "cp", "kube-apiserver.pid")) }
+	b.Cleanup(func() { signal("CONT") })
+	var longest time.Duration
+	for range b.N {
+		signal("STOP")
+		time.Sleep(70 * time.Second)
+		signal("CONT")
+		since := map[string]time.Time{}
+		for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(time.Second) {
+			for _, node := range nodes {
+				if c.kubectl(b, "get", "node", node, "-o", `jsonpath={.spec.taints[?(@.effect=="NoExecute")].key}`) == "" {
+					delete(since, node)
+				} else if since[node].IsZero() {
+					since[node] = time.Now()
+				} else {
+					longest = max(longest, time.Since(since[node]))
+				}
+			}
+		}
+	}
+	require.Equal(b, before, uids(), "no replica was evicted")
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(longest.Seconds(), "s-tainted")
 }

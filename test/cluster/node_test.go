@@ -10,6 +10,8 @@ import (
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/loopguard/loopguard/test/harness"
 )
 
 func TestNodeResolver(t *testing.T) {
@@ -118,4 +120,41 @@ func TestInstallFailsIfTheNodeResolverGetsNoPod(t *testing.T) {
 	_, err := output(c.helmUpgrade(t, "--set", "node.enabled=true", "--wait=hookOnly", "--timeout", "10s"))
 	require.ErrorContains(t, err, "failed post-install")
 	assert.Empty(t, c.pods(t, nodeResolvers))
+}
+
+// In iptables mode, NodeLocal DNSCache takes the DNS Service's address on each node, and sends other names to the node's resolv.conf.
+func TestNodeResolverBesideACacheShapedLikeNodeLocal(t *testing.T) {
+	c := freshCluster(t)
+	c.setResolvConf(t, "n1", "nameserver "+nodeIP["n1"]+"\n"+healthyResolv)
+	mustRun(t, c.helmUpgrade(t, "--set", `node.enabled=true,autoscaling.enabled=true,autoscaling.external=true,stubDomains.corp\.example={`+privateDNS+"}"))
+	c.kubectl(t, "expose", "deployment/coredns", "--name=kube-dns-upstream", "--selector="+dnsPods, "--port=53", "--protocol=UDP")
+	t.Cleanup(func() { c.kubectl(t, "delete", "service/kube-dns-upstream") })
+	corefile := harness.WriteFile(t, c.state, "cache.Corefile", fmt.Sprintf(
+		"cluster.local:53 {\nbind %s\nforward . %s\n}\n.:53 {\nbind %[1]s\nforward . /etc/resolv.conf {\npolicy sequential\nmax_concurrent 100\n}\n}\n",
+		clusterDNS, c.kubectl(t, "get", "service/kube-dns-upstream", "-o", "jsonpath={.spec.clusterIP}")))
+
+	intercept := func(address, rule string) {
+		c.on(t, "n1", "sh", "-ec", fmt.Sprintf(`ip address %s %s/32 dev lo
+			for match in '-d %[2]s -p udp --dport 53' '-s %[2]s -p udp --sport 53'; do
+				iptables -t raw %[3]s OUTPUT $match -j NOTRACK; iptables -t raw %[3]s PREROUTING $match -j NOTRACK
+			done`, address, clusterDNS, rule))
+	}
+	intercept("add", "-I")
+	t.Cleanup(func() { intercept("del", "-D") })
+	mustRun(t, c.script("start", "n1", "cache", harness.Stock(t), "-conf", corefile))
+	t.Cleanup(func() { mustRun(t, c.script("stop", "n1", "cache")) })
+	c.awaitDNS(t)
+
+	c.withoutLoss(t, "beside the cache", func() {
+		for i := range 10 {
+			for _, server := range []string{nodeIP["n1"], clusterDNS} {
+				require.NoError(t, c.resolves("n1", server, fmt.Sprint("nas", i, ".corp.example."), privateIP))
+			}
+		}
+	})
+	assert.Zero(t, c.metricSum(t, nodeIP["n1"], "coredns_loopguard_loops_detected_total", nil))
+
+	c.kubectl(t, "scale", "deployment/loopguard", "--replicas=3")
+	mustRun(t, c.helmUpgrade(t, "--reuse-values"))
+	require.Equal(t, "3", c.kubectl(t, "get", "deployment/loopguard", "-o", "jsonpath={.spec.replicas}"), "an upgrade leaves an autoscaler's count alone")
 }

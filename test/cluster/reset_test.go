@@ -27,7 +27,7 @@ func (c *testCluster) reset(t testing.TB) {
 	c.kubectl(t, "patch", "node", "n1", "n2", "-p", `{"spec":{"unschedulable":null,"taints":null}}`)
 	c.kubectl(t, "delete", "nodes", "--field-selector", "metadata.name!=n1,metadata.name!=n2", "--wait=false")
 	for release := range strings.FieldsSeq(c.on(t, "cp", "helm", "list", "-q", "-n", "kube-system")) {
-		c.on(t, "cp", "helm", "uninstall", "-n", "kube-system", release)
+		c.on(t, "cp", "helm", "uninstall", "--no-hooks", "-n", "kube-system", release)
 	}
 	c.kubectl(t, "delete", "deployments,daemonsets,replicasets,cronjobs,jobs,poddisruptionbudgets", "-A", "--all", "--wait=false")
 	c.kubectl(t, "delete", "--ignore-not-found", "configmap/coredns", "service/kube-dns",

@@ -48,7 +48,7 @@ func (c *testCluster) startStreamOf(t testing.TB, outside func() string, hosts .
 	for _, host := range hosts {
 		s.running.Go(func() {
 			for i, tick := 0, time.Tick(interval); ctx.Err() == nil; i++ {
-				name, want := clusterName, apiServiceIP
+				name, want := c.apiName(), apiServiceIP
 				if i%2 == 1 {
 					name, want = outside(), outsideIP
 				}

@@ -55,7 +55,7 @@ func startAPIServer(t *testing.T, flags ...string) *apiServer {
 	a.signing, a.auditLog = h.NewCert(t, h.Tomorrow()).KeyFile, a.dir+"/audit.log"
 	h.Spawn(t, exec.Command("etcd", "--data-dir", a.dir+"/etcd"))
 	var err error
-	a.Clientset, err = kubernetes.NewForConfig(&rest.Config{Host: apiURL, QPS: 200, Burst: 200, Timeout: 10 * time.Second,
+	a.Clientset, err = kubernetes.NewForConfig(&rest.Config{Host: apiURL, QPS: -1, Timeout: 10 * time.Second,
 		TLSClientConfig: rest.TLSClientConfig{CAFile: a.serving.File, CertFile: a.admin.File, KeyFile: a.admin.KeyFile}})
 	require.NoError(t, err)
 	a.start()

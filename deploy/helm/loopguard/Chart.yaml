@@ -2,6 +2,6 @@ apiVersion: v2
 name: loopguard
 description: Cluster DNS that keeps answering when an upstream loops (CoreDNS with the loopguard plugin)
 type: application
-version: 0.1.0
+version: 0.2.0
 kubeVersion: ">=1.30.0-0"
 keywords: [dns, coredns]

@@ -1,9 +1,19 @@
+# `kubectl loopguard values` prints the values that fit a cluster.
+
 # No image is published: `make image` or `make push` builds one.
 image:
   repository: loopguard
+  # In quotes if it looks like a number.
   tag: dev
+  # Such as sha256:..., to pin the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# The objects' names and namespace, which an upgrade cannot change. The namespace must be the DNS Service's.
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
 
 # Resolvers to use while every nameserver of the node loops, such as [192.0.2.53]. An entry may also be the path
 # of a resolv.conf in the pod, from extraVolumeMounts. With no fallback, the names that loop get SERVFAIL.
@@ -31,9 +41,21 @@ clusterDomain: cluster.local
 # Zones with servers of their own, such as {corp.example: [192.0.2.54]}.
 stubDomains: {}
 
+# Lines for the main block of the built-in Corefile, such as ["rewrite name old.example new.example"].
+extraDirectives: []
+
+# A ConfigMap, such as coredns-custom, to mount at /etc/coredns/custom. The built-in Corefile imports its *.override
+# keys into the main block, and its *.server keys as blocks. It need not exist. After a change, restart the rollout.
+customConfigMap: ""
+
 # Replaces the built-in Corefile; stubDomains are still appended. It needs `health` and `ready`
 # on their default ports. Pass a file with --set-file corefile=PATH.
 corefile: ""
+# More files beside the Corefile, as sources of a projected volume:
+# [{configMap: {name: coredns, items: [{key: NodeHosts, path: NodeHosts}]}}]
+configSources: []
+# Install even though stock CoreDNS's Corefile has a domain, lines or files that these values lack.
+ignoreStockCorefile: false
 
 service:
   # The Service that the kubelets' clusterDNS points at.
@@ -41,6 +63,10 @@ service:
   # That Service's selector. The pods get these labels.
   selector:
     k8s-app: kube-dns
+  # The names of the pods' ports, for a Service whose targetPort is a name.
+  targetPorts:
+    udp: dns
+    tcp: dns-tcp
   # Helm makes the Service by itself when it sees that the cluster has none.
   # Set this where it cannot look, as with `helm template`.
   create: false
@@ -48,13 +74,30 @@ service:
   clusterIP: ""
 
 replicas: 2
+autoscaling:
+  # Leave the number of replicas to an autoscaler, in place of `replicas`.
+  enabled: false
+  # Make no HorizontalPodAutoscaler, since another scales them, such as the cluster-proportional-autoscaler.
+  external: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 80
+
+# GOMEMLIMIT is set to nine tenths of the memory limit.
 resources:
   requests:
     cpu: 100m
     memory: 70Mi
   limits:
     memory: 170Mi
+
 # For the replicas, as in a pod's spec.
+podAnnotations: {}
+podLabels: {}
+env: []
+affinity: {}
+# In place of the chart's own, which spread each revision over nodes and zones. labelSelector may be left out.
+topologySpreadConstraints: []
 extraVolumes: []
 extraVolumeMounts: []
 priorityClassName: system-cluster-critical
@@ -63,11 +106,13 @@ nodeSelector:
 tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-  # Kubernetes' own default is to wait 300 s.
-  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
-  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+  # Kubernetes' own default is 300 s. Much less would evict healthy pods after an outage of the control plane,
+  # which can leave every node tainted until its kubelet has reported again.
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 
-# One replica at a time may be evicted. Left out on a cluster of one node, whose drain it would block.
+# One replica at a time may be evicted. Left out where another budget covers the replicas, and on a
+# cluster of one node, whose drain it would block.
 disruptionBudget:
   enabled: true
 
@@ -96,6 +141,10 @@ node:
       memory: 40Mi
     limits:
       memory: 170Mi
+
+test:
+  # An outside name that must exist, for `helm test`. Empty: example.com, for which a denial is an answer too.
+  outsideName: ""
 
 monitoring:
   # prometheus.io/scrape and prometheus.io/port on the pods.

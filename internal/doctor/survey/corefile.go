@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/loopguard/loopguard/internal/check"
 )
@@ -24,10 +25,12 @@ var ErrNoCorefile = errors.New("the Corefile does not exist")
 // Corefile is what a replica would read if it started now.
 type Corefile struct {
 	Config     *check.Config
-	Name       string            // as in findings
-	ConfigMaps map[string]string // the ConfigMap of each file, by its Name
-	Changed    time.Time         // when any of them was last written; zero if that is not known
-	Unread     []error           // why ConfigMaps with imports could not be read
+	Name       string // as in findings
+	Path, Text string
+	Keys       map[string][]string // of each ConfigMap that was looked into
+	ConfigMaps map[string]string   // the ConfigMap of each file, by its Name
+	Changed    time.Time           // when any of them was last written; zero if that is not known
+	Unread     []error             // why ConfigMaps with imports could not be read
 }
 
 func (s *surveyor) configMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
@@ -40,9 +43,9 @@ func (s *surveyor) readCorefile(ctx context.Context, r *Replica) (*Corefile, err
 	return LoadCorefile(r.Pod, r.Container, func(name string) (*corev1.ConfigMap, error) { return s.configMap(ctx, r.Pod.Namespace, name) })
 }
 
-// LoadCorefile reads a container's Corefile from the ConfigMaps that it mounts.
+// LoadCorefile reads a container's Corefile from the ConfigMaps and annotations that it mounts.
 func LoadCorefile(pod *corev1.Pod, container *corev1.Container, configMap func(name string) (*corev1.ConfigMap, error)) (*Corefile, error) {
-	m := &mounts{pod: pod, container: container, configMap: configMap, corefile: &Corefile{ConfigMaps: map[string]string{}}}
+	m := &mounts{pod: pod, container: container, configMap: configMap, corefile: &Corefile{ConfigMaps: map[string]string{}, Keys: map[string][]string{}}}
 	location := cmp.Or(flagValue(container, "conf"), "Corefile")
 	if !path.IsAbs(location) {
 		location = path.Join("/", container.WorkingDir, location)
@@ -56,7 +59,7 @@ func LoadCorefile(pod *corev1.Pod, container *corev1.Container, configMap func(n
 	case len(sources) == 0:
 		return nil, fmt.Errorf("%s does not come from a ConfigMap", location)
 	}
-	m.corefile.Name = sources[0].Name
+	m.corefile.Name, m.corefile.Path, m.corefile.Text = sources[0].Name, location, string(sources[0].Data)
 	m.corefile.Config = check.Load(sources[0], m.find, m.env)
 	if m.undated {
 		m.corefile.Changed = time.Time{}
@@ -120,11 +123,34 @@ func (m *mounts) volume(name string) (map[string]check.Source, bool) {
 	case volume.Projected != nil:
 		complete := true
 		for _, source := range volume.Projected.Sources {
-			complete = source.ConfigMap != nil && m.project(source.ConfigMap.Name, source.ConfigMap.Items, files) && complete
+			known := source.ConfigMap != nil && m.project(source.ConfigMap.Name, source.ConfigMap.Items, files) ||
+				source.DownwardAPI != nil && m.annotations(source.DownwardAPI.Items, files)
+			complete = complete && known
 		}
 		return files, complete
 	}
 	return nil, false
+}
+
+// annotations finds the Corefile of loopguard's chart, which is as old as its pod.
+func (m *mounts) annotations(items []corev1.DownwardAPIVolumeFile, files map[string]check.Source) bool {
+	for _, item := range items {
+		if item.FieldRef == nil || item.FieldRef.FieldPath != "metadata.annotations['"+check.CorefileAnnotation+"']" {
+			return false
+		}
+		owner := cmp.Or(metav1.GetControllerOf(m.pod), &metav1.OwnerReference{Kind: "Pod", Name: m.pod.Name})
+		files[path.Clean(item.Path)] = check.Source{
+			Name: fmt.Sprintf("%s %s/%s[%s]", owner.Kind, m.pod.Namespace, owner.Name, check.CorefileAnnotation), Data: []byte(m.pod.Annotations[check.CorefileAnnotation]),
+		}
+		m.changedAt(m.pod.CreationTimestamp.Add(-time.Second))
+	}
+	return true
+}
+
+func (m *mounts) changedAt(when time.Time) {
+	if when.After(m.corefile.Changed) {
+		m.corefile.Changed = when
+	}
 }
 
 func (m *mounts) project(name string, items []corev1.KeyToPath, files map[string]check.Source) bool {
@@ -137,14 +163,13 @@ func (m *mounts) project(name string, items []corev1.KeyToPath, files map[string
 		return false
 	}
 	m.undated = m.undated || len(configMap.ManagedFields) == 0
-	if changed := lastChange(configMap.ObjectMeta); changed.After(m.corefile.Changed) {
-		m.corefile.Changed = changed
-	}
+	m.changedAt(lastChange(configMap.ObjectMeta))
 	contents := map[string][]byte{}
 	maps.Copy(contents, configMap.BinaryData)
 	for key, text := range configMap.Data {
 		contents[key] = []byte(text)
 	}
+	m.corefile.Keys[name] = slices.Sorted(maps.Keys(contents))
 	for key, data := range contents {
 		source := check.Source{Name: ConfigMapFile(m.pod.Namespace, name, key), Data: data}
 		m.corefile.ConfigMaps[source.Name] = name

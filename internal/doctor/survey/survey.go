@@ -3,10 +3,10 @@ package survey
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,6 +50,17 @@ type surveyor struct {
 // Take reads the cluster. It fails only if the API server does not answer or rejects the
 // credentials, or if a Service that the options name does not exist.
 func Take(ctx context.Context, config *rest.Config, options Options) (*Snapshot, error) {
+	s, err := start(ctx, config, options)
+	if err != nil {
+		return nil, err
+	}
+	s.readAll(ctx)
+	s.snapshot.Now = s.now()
+	return s.snapshot, nil
+}
+
+// start finds the DNS Service.
+func start(ctx context.Context, config *rest.Config, options Options) (*surveyor, error) {
 	c, err := newClient(config)
 	if err != nil {
 		return nil, err
@@ -68,12 +79,7 @@ func Take(ctx context.Context, config *rest.Config, options Options) (*Snapshot,
 		return s.kubelets.get(node, func() (string, error) { return s.kubeletResolvConf(ctx, node) })
 	}
 	options.Progress("Finding the DNS Service")
-	if err := s.findService(ctx); err != nil {
-		return nil, err
-	}
-	s.readAll(ctx)
-	s.snapshot.Now = c.now()
-	return s.snapshot, nil
+	return s, s.findService(ctx)
 }
 
 func (s *surveyor) findService(ctx context.Context) error {
@@ -109,8 +115,12 @@ func (s *surveyor) findService(ctx context.Context) error {
 func likeliestDNSService(services []corev1.Service, namespace string) *corev1.Service {
 	labelled := func(s corev1.Service) bool { return s.Labels["k8s-app"] == "kube-dns" }
 	for _, likely := range []func(corev1.Service) bool{
-		func(s corev1.Service) bool { return s.Namespace == namespace && labelled(s) },
-		func(s corev1.Service) bool { return s.Namespace == namespace && s.Name != "kube-dns-upstream" },
+		func(s corev1.Service) bool {
+			return s.Namespace == namespace && labelled(s) && !strings.HasSuffix(s.Name, "-upstream")
+		},
+		func(s corev1.Service) bool {
+			return s.Namespace == namespace && !strings.HasSuffix(s.Name, "-upstream")
+		},
 		func(s corev1.Service) bool { return s.Namespace == metav1.NamespaceSystem && s.Name == "kube-dns" },
 		labelled,
 		func(s corev1.Service) bool { return s.Namespace == "openshift-dns" },
@@ -169,24 +179,6 @@ func (s *surveyor) selector() string {
 		return labels.Set(service.Spec.Selector).String()
 	}
 	return DNSLabel
-}
-
-func (s *surveyor) kubeletResolvConf(ctx context.Context, node string) (string, error) {
-	body, err := within(ctx, s.timeout, func(ctx context.Context) ([]byte, error) {
-		result := s.CoreV1().RESTClient().Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("configz").Do(ctx)
-		body, _ := result.Raw()
-		return body, result.Error()
-	})
-	if err != nil {
-		return "", err
-	}
-	var configz struct {
-		KubeletConfig struct{ ResolvConf *string }
-	}
-	if err := json.Unmarshal(body, &configz); err != nil || configz.KubeletConfig.ResolvConf == nil {
-		return "", errors.New("the kubelet's /configz names no resolvConf")
-	}
-	return *configz.KubeletConfig.ResolvConf, nil
 }
 
 func pause(ctx context.Context, duration time.Duration) {

@@ -19,6 +19,12 @@
     }
     prometheus :9153
     loopguard
+    {{- range .Values.extraDirectives }}
+    {{- . | replace "\r\n" "\n" | trim | nindent 4 }}
+    {{- end }}
+    {{- if .Values.customConfigMap }}
+    import /etc/coredns/custom/*.override
+    {{- end }}
     forward . /etc/resolv.conf {
         max_concurrent 1000
         {{- if .Values.node.enabled }}
@@ -33,9 +39,11 @@
         {{ include "loopguard.serveStale" . }}
         {{- end }}
     }
-    reload
     loadbalance
 }
+{{- if .Values.customConfigMap }}
+import /etc/coredns/custom/*.server
+{{- end }}
 {{- end }}
 {{- range $zone, $servers := .Values.stubDomains }}
 {{ include "loopguard.zone" $zone }}:53 {
@@ -62,6 +70,37 @@ serve_stale 1h verify
 {{- regexReplaceAll "#.*" (include "loopguard.corefile" .) "" }}
 {{- end }}
 
+{{/*
+A pod has its Corefile in an annotation, which lives and dies with its revision. In a shared ConfigMap, the
+old pods would get a bad one too. Only one that is too large for an annotation has a ConfigMap, named by its content.
+Each of these takes (list $ COREFILE).
+*/}}
+{{- define "loopguard.largeCorefileName" -}}
+{{- if gt (len (last .)) 200000 }}{{ include "loopguard.name" (first .) }}-{{ sha256sum (last .) | trunc 10 }}{{ end }}
+{{- end }}
+
+{{- define "loopguard.corefileAnnotation" -}}
+{{- if not (include "loopguard.largeCorefileName" .) }}
+{{- dict "loopguard/corefile" (printf "%s\n" (last .)) | toYaml }}
+{{- end }}
+{{- end }}
+
+{{- define "loopguard.corefileSource" -}}
+{{- with include "loopguard.largeCorefileName" . -}}
+- configMap: {name: {{ . }}}
+{{- else -}}
+- downwardAPI:
+    items:
+      - path: Corefile
+        fieldRef: {fieldPath: "metadata.annotations['loopguard/corefile']"}
+{{- end }}
+{{- end }}
+
+{{/* A Service's name must start with a letter. */}}
+{{- define "loopguard.upstreamService" -}}
+{{- regexReplaceAll "^([0-9])" (include "loopguard.name" . | replace "." "-") "dns-${1}" }}-upstream
+{{- end }}
+
 {{/* The Corefile of the node resolver. */}}
 {{- define "loopguard.nodeCorefile" -}}
 {{- $zones := list }}
@@ -78,8 +117,8 @@ serve_stale 1h verify
     errors
     prometheus [{$NODE_IP}]:{{ .Values.node.ports.metrics }}
     loopguard
-    # The kubelet sets this variable to the address of the Service.
-    forward . {{ printf "{$%s_SERVICE_HOST}" (.Values.service.name | upper | replace "-" "_") }} {
+    # The kubelet sets this variable to the address of the resolvers' own Service.
+    forward . {{ printf "{$%s_SERVICE_HOST}" (include "loopguard.upstreamService" . | upper | replace "-" "_") }} {
         max_concurrent 1000
         failfast_all_unhealthy_upstreams
     }

@@ -1,13 +1,49 @@
-{{/* Never plain "coredns": those objects are kubeadm's. */}}
+{{/* By default never plain "coredns": those objects are kubeadm's. */}}
 {{- define "loopguard.name" -}}
-{{- ternary .Release.Name (printf "%s-loopguard" .Release.Name) (contains "loopguard" .Release.Name) | trunc 40 | trimSuffix "-" -}}
+{{- $chart := .Values.nameOverride | default "loopguard" }}
+{{- .Values.fullnameOverride | default (ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name)) | trunc 40 | trimSuffix "-" -}}
 {{- end }}
 
 {{/* Takes (list $ COMPONENT). */}}
-{{- define "loopguard.selector" -}}
+{{- define "loopguard.identity" -}}
 app.kubernetes.io/name: loopguard
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/*
+Takes (list $ COMPONENT). A Deployment's selector cannot change, so it is the identity wherever that
+is possible. The exception is a DNS Service that selects on the same keys, with other values.
+*/}}
+{{- define "loopguard.selector" -}}
+{{- $taken := false }}
+{{- range $key, $value := include "loopguard.identity" . | fromYaml }}
+  {{- $taken = or $taken (ne (dig $key $value ((first $).Values.service.selector | default dict)) $value) }}
+{{- end }}
+{{- if and $taken (eq (last .) "dns") -}}
+loopguard/instance: {{ (first .).Release.Name | quote }}
+{{- else }}
+{{- include "loopguard.identity" . }}
+{{- end }}
+{{- end }}
+
+{{- define "loopguard.podLabels" -}}
+{{- merge (include "loopguard.selector" (list . "dns") | fromYaml) (.Values.service.selector | default dict)
+  (include "loopguard.identity" (list . "dns") | fromYaml) (.Values.podLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* Takes (list LABEL_SELECTOR LABELS). */}}
+{{- define "loopguard.selects" -}}
+{{- $labels := last . | default dict }}
+{{- $all := true }}
+{{- range $key, $value := (first .).matchLabels }}
+  {{- $all = and $all (hasKey $labels $key) (eq (get $labels $key) $value) }}
+{{- end }}
+{{- range (first .).matchExpressions }}
+  {{- $present := and (hasKey $labels .key) (or (not .values) (has (get $labels .key) .values)) }}
+  {{- $all = and $all (eq $present (has .operator (list "In" "Exists"))) }}
+{{- end }}
+{{- if $all }}true{{ end }}
 {{- end }}
 
 {{/*
@@ -15,7 +51,7 @@ Takes (list $ COMPONENT). No object but a pod or the Service may have k8s-app=ku
 kubeadm upgrade refuses a second Deployment with that label.
 */}}
 {{- define "loopguard.labels" -}}
-{{ include "loopguard.selector" . }}
+{{ include "loopguard.identity" . }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 helm.sh/chart: loopguard-{{ (first .).Chart.Version }}
 {{- end }}
@@ -23,7 +59,7 @@ helm.sh/chart: loopguard-{{ (first .).Chart.Version }}
 {{/* Takes (list $ COMPONENT), and names the object after the component, unless that is "dns". */}}
 {{- define "loopguard.metadata" -}}
 name: {{ include "loopguard.name" (first .) }}{{ if ne (last .) "dns" }}-{{ last . }}{{ end }}
-namespace: {{ (first .).Release.Namespace }}
+namespace: {{ include "loopguard.namespace" (first .) }}
 labels:
   {{- include "loopguard.labels" . | nindent 2 }}
 {{- end }}
@@ -31,7 +67,8 @@ labels:
 {{- define "loopguard.image" -}}
 {{- /* A tag of digits alone, as a commit's may be, arrives from a values file as a float. */ -}}
 {{- $tag := ternary (int64 .Values.image.tag) .Values.image.tag (kindIs "float64" .Values.image.tag) -}}
-image: {{ printf "%s:%v" .Values.image.repository $tag | quote }}
+{{- $image := printf "%s:%v" .Values.image.repository $tag -}}
+image: {{ empty .Values.image.digest | ternary $image (printf "%s@%s" (splitList "@" $image | first) .Values.image.digest) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -77,6 +114,50 @@ network-manager: /run/NetworkManager
 - name: LOOPGUARD_FALLBACK_WHEN_DOWN
   value: "true"
 {{- end }}
+{{- end }}
+
+{{/* Takes a container's resources. Go then collects garbage before the kernel ends the process; a tenth is left for what Go does not count. */}}
+{{- define "loopguard.memoryEnv" -}}
+{{- with dig "limits" "memory" "" (. | default dict) | toString }}
+{{- $unit := regexFind "[kKMGT]i?$" . }}
+{{- $bytes := mulf (trimSuffix $unit .) (dig $unit 1 (dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776)) }}
+{{- with divf (mulf $bytes 0.9) 1048576 | int -}}
+- name: GOMEMLIMIT
+  value: {{ . }}MiB
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The replicas' variables. One in the value env takes the place of the chart's own. */}}
+{{- define "loopguard.env" -}}
+{{- $own := include "loopguard.fallbackEnv" (list . .Values.fallback) | fromYamlArray }}
+{{- range $name, $value := dict
+  "LOOPGUARD_HOST_RESOLVERS" .Values.hostResolvers "LOOPGUARD_API_FALLBACK" (include "loopguard.apiFallback" .) "LOOPGUARD_EVENTS" .Values.events }}
+  {{- if $value }}{{ $own = append $own (dict "name" $name "value" (toString $value)) }}{{ end }}
+{{- end }}
+{{- $all := .Values.env | default list }}
+{{- $names := list }}
+{{- range $all }}{{ $names = append $names .name }}{{ end }}
+{{- range concat $own (include "loopguard.memoryEnv" .Values.resources | fromYamlArray) }}
+  {{- if not (has .name $names) }}{{ $all = append $all . }}{{ end }}
+{{- end }}
+{{- toYaml $all }}
+{{- end }}
+
+{{/* The pod of a check that runs once. Takes (list $ ARGUMENT...). The replicas' account may read EndpointSlices. */}}
+{{- define "loopguard.checkPod" -}}
+{{- $ := first . -}}
+restartPolicy: Never
+serviceAccountName: {{ include "loopguard.name" $ }}
+{{ include "loopguard.podSecurity" $ }}
+nodeSelector:
+  {{- toYaml $.Values.nodeSelector | nindent 2 }}
+tolerations:
+  {{- toYaml $.Values.tolerations | nindent 2 }}
+containers:
+  - name: check
+    {{- include "loopguard.helperContainer" $ | nindent 4 }}
+    args: {{ rest . | compact | toJson }}
 {{- end }}
 
 {{- define "loopguard.helperContainer" -}}

@@ -1,11 +1,23 @@
 {{- $selector := include "loopguard.selector" (list . "dns") -}}
 {{- $hostFolders := include "loopguard.hostFolders" . | fromYaml -}}
+{{- $corefile := list . (include "loopguard.corefile" .) -}}
+{{- $ports := .Values.service.targetPorts | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "loopguard.metadata" (list . "dns") | nindent 2 }}
+{{- if not (.Values.autoscaling).enabled }}
 spec:
   replicas: {{ .Values.replicas }}
+{{- else if and .found.deployment (not (dig "metadata" "annotations" "loopguard/replicas" "" .found.deployment)) }}
+spec:
+  # As it is now: a count that is taken out of the manifest falls to 1.
+  replicas: {{ .found.deployment.spec.replicas }}
+{{- else }}
+  annotations:
+    loopguard/replicas: left to the autoscaler
+spec:
+{{- end }}
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -16,10 +28,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (fromYaml $selector) .Values.service.selector | toYaml | nindent 8 }}
+        {{- include "loopguard.podLabels" . | nindent 8 }}
       annotations:
-        checksum/corefile: {{ include "loopguard.corefile" . | sha256sum | quote }}
-        {{- include "loopguard.scrapeAnnotations" (list . 9153) | nindent 8 }}
+        {{- merge (include "loopguard.corefileAnnotation" $corefile | fromYaml) (.Values.podAnnotations | default dict)
+          (include "loopguard.scrapeAnnotations" (list . 9153) | fromYaml) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "loopguard.name" . }}
       priorityClassName: {{ .Values.priorityClassName | default "" | quote }}
@@ -29,6 +41,16 @@ spec:
         {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations:
         {{- toYaml .Values.tolerations | nindent 8 }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ merge (deepCopy .) (hasKey . "labelSelector" | ternary dict (dict "labelSelector" (dict "matchLabels" (fromYaml $selector)))) | toJson }}
+        {{- end }}
+      {{- else }}
       # Each revision is spread by itself, or a rollout could end with the new pods together.
       # Nodes that cannot take a pod do not count, so a single usable node takes them all.
       topologySpreadConstraints:
@@ -42,23 +64,15 @@ spec:
             matchLabels:
               {{- $selector | nindent 14 }}
         {{- end }}
+      {{- end }}
       containers:
         - name: coredns
           {{- include "loopguard.serverContainer" . | nindent 10 }}
           env:
-            {{- include "loopguard.fallbackEnv" (list . .Values.fallback) | nindent 12 }}
-            {{- if .Values.hostResolvers }}
-            - {name: LOOPGUARD_HOST_RESOLVERS, value: "true"}
-            {{- end }}
-            {{- with include "loopguard.apiFallback" . }}
-            - {name: LOOPGUARD_API_FALLBACK, value: {{ quote . }}}
-            {{- end }}
-            {{- if .Values.events }}
-            - {name: LOOPGUARD_EVENTS, value: "true"}
-            {{- end }}
+            {{- include "loopguard.env" . | nindent 12 }}
           ports:
-            - {name: dns, containerPort: 53, protocol: UDP}
-            - {name: dns-tcp, containerPort: 53, protocol: TCP}
+            - {name: {{ $ports.udp | default "dns" | quote }}, containerPort: 53, protocol: UDP}
+            - {name: {{ $ports.tcp | default "dns-tcp" | quote }}, containerPort: 53, protocol: TCP}
             - {name: metrics, containerPort: 9153, protocol: TCP}
           # Fails well within the lame-duck period: only then does kube-proxy forget the UDP flows
           # to this pod, and a client that reuses a source port follows its old flow.
@@ -82,6 +96,9 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
+            {{- if .Values.customConfigMap }}
+            - {name: custom, mountPath: /etc/coredns/custom, readOnly: true}
+            {{- end }}
             {{- range $name, $path := $hostFolders }}
             - {name: {{ $name }}, mountPath: {{ $path }}, readOnly: true}
             {{- end }}
@@ -90,8 +107,16 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap:
-            name: {{ include "loopguard.name" . }}
+          projected:
+            sources:
+              {{- include "loopguard.corefileSource" $corefile | nindent 14 }}
+              {{- with .Values.configSources }}
+              {{- toYaml . | nindent 14 }}
+              {{- end }}
+        {{- with .Values.customConfigMap }}
+        - name: custom
+          configMap: {name: {{ quote . }}, optional: true}
+        {{- end }}
         {{- range $name, $path := $hostFolders }}
         - name: {{ $name }}
           hostPath: {path: {{ $path }}, type: DirectoryOrCreate}

@@ -1,4 +1,4 @@
-{{- if and .Values.disruptionBudget.enabled (not (include "loopguard.singleNode" .)) }}
+{{- if and .Values.disruptionBudget.enabled (not (include "loopguard.singleNode" .)) (not (include "loopguard.otherBudgets" .)) }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -10,7 +10,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}-{{ $component }}-metrics
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ include "loopguard.namespace" $ }}
   labels:
     {{- include "loopguard.labels" (list $ "monitoring") | nindent 4 }}
 spec:
@@ -27,13 +27,13 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "loopguard.namespace" . }}
   labels:
     {{- toYaml $labels | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "loopguard.selector" (list . "monitoring") | nindent 6 }}
+      {{- include "loopguard.identity" (list . "monitoring") | nindent 6 }}
   endpoints:
     - port: metrics
       relabelings:
@@ -46,7 +46,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "loopguard.namespace" . }}
   labels:
     {{- toYaml $labels | nindent 4 }}
 spec:
@@ -59,7 +59,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-dashboard
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "loopguard.namespace" . }}
   labels:
     {{- merge (dict) $labels (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
 data:

@@ -3,13 +3,20 @@
 {{- /* Only the replicas have the mounts for a fallback that is a file. */}}
 {{- $addresses := list }}
 {{- range .Values.fallback }}{{ if not (hasPrefix "/" .) }}{{ $addresses = append $addresses . }}{{ end }}{{ end }}
+# Not the DNS Service: NodeLocal DNSCache takes that one's address, and would send stub domains back to the resolver.
 apiVersion: v1
-kind: ConfigMap
+kind: Service
 metadata:
-  {{- include "loopguard.metadata" (list . "node") | nindent 2 }}
-data:
-  Corefile: |
-    {{- $corefile | nindent 4 }}
+  name: {{ include "loopguard.upstreamService" . }}
+  namespace: {{ include "loopguard.namespace" . }}
+  labels:
+    {{- include "loopguard.labels" (list . "node") | nindent 4 }}
+spec:
+  selector:
+    {{- include "loopguard.selector" (list . "dns") | nindent 4 }}
+  ports:
+    - {name: dns, port: 53, protocol: UDP}
+    - {name: dns-tcp, port: 53, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -32,7 +39,7 @@ spec:
       labels:
         {{- include "loopguard.selector" (list . "node") | nindent 8 }}
       annotations:
-        checksum/corefile: {{ $corefile | sha256sum | quote }}
+        {{- dict "loopguard/corefile" (printf "%s\n" $corefile) | toYaml | nindent 8 }}
         {{- include "loopguard.scrapeAnnotations" (list . .Values.node.ports.metrics) | nindent 8 }}
     spec:
       hostNetwork: true
@@ -65,6 +72,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
             {{- include "loopguard.fallbackEnv" (list . $addresses) | nindent 12 }}
+            {{- include "loopguard.memoryEnv" .Values.node.resources | nindent 12 }}
           readinessProbe:
             tcpSocket: {port: 53}
             periodSeconds: 2
@@ -80,8 +88,9 @@ spec:
             - {name: nameservers, mountPath: /run/loopguard, readOnly: true}
       volumes:
         - name: config
-          configMap:
-            name: {{ include "loopguard.name" . }}-node
+          projected:
+            sources:
+              {{- include "loopguard.corefileSource" (list . "") | nindent 14 }}
         - name: nameservers
           emptyDir: {}
 {{- end }}

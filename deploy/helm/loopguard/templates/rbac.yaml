@@ -1,5 +1,6 @@
 {{- $name := include "loopguard.name" . }}
-{{- $directives := include "loopguard.directives" . -}}
+{{- /* If a rollout stalls, the old pods still need what their own Corefile asks for. */}}
+{{- $directives := print (include "loopguard.directives" .) (include "loopguard.runningDirectives" .) -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -37,7 +38,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ $name }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ include "loopguard.namespace" . }}
 {{- if or .Values.events (regexMatch `(?m)(^|\{)\s*events\s*(\}|$)` $directives) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -60,5 +61,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ $name }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ include "loopguard.namespace" . }}
 {{- end }}

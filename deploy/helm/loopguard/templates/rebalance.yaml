@@ -1,4 +1,4 @@
-{{- if and .Values.rebalance.enabled (gt (int .Values.replicas) 1) }}
+{{- if and .Values.rebalance.enabled (or (gt (int .Values.replicas) 1) (.Values.autoscaling).enabled) }}
 {{- $name := printf "%s-rebalance" (include "loopguard.name" .) }}
 apiVersion: batch/v1
 kind: CronJob
@@ -14,7 +14,7 @@ spec:
     spec:
       backoffLimit: 0
       activeDeadlineSeconds: 110
-      ttlSecondsAfterFinished: 3600
+      ttlSecondsAfterFinished: 600
       template:
         metadata:
           labels:
@@ -33,7 +33,7 @@ spec:
               {{- include "loopguard.helperContainer" . | nindent 14 }}
               args:
                 - rebalance
-                - {{ .Release.Namespace | quote }}
+                - {{ include "loopguard.namespace" . | quote }}
                 - {{ include "loopguard.labelQuery" (include "loopguard.selector" (list . "dns") | fromYaml) }}
               resources:
                 requests: {cpu: 10m, memory: 32Mi}
@@ -66,7 +66,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ $name }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ include "loopguard.namespace" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -92,5 +92,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ $name }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ include "loopguard.namespace" . }}
 {{- end }}

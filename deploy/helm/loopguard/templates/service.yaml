@@ -3,9 +3,9 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .Values.service.name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "loopguard.namespace" . }}
   labels:
-    {{- merge (include "loopguard.labels" (list . "dns") | fromYaml) .Values.service.selector | toYaml | nindent 4 }}
+    {{- merge (include "loopguard.labels" (list . "dns") | fromYaml) (.Values.service.selector | default dict) | toYaml | nindent 4 }}
 spec:
   clusterIP: {{ include "loopguard.clusterIP" . | quote }}
   selector:

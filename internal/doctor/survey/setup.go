@@ -1,0 +1,150 @@
+package survey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+)
+
+// Setup is how a cluster's DNS is set up. It comes from no running pod, so it can be read while DNS is down.
+type Setup struct {
+	Namespace, ServiceName string
+	Service                Read[*corev1.Service]
+	Stock                  Read[*Workload] // nil if nothing but loopguard's chart is behind the Service
+	Budgets                Read[[]policyv1.PodDisruptionBudget]
+	Nodes                  Read[[]corev1.Node]
+	Kubelet                Read[KubeletConfig] // of one node
+	PodSubnets             []string            // as kubeadm has them
+	APIAddresses           Read[[]string]
+	Services, Endpoints    Read[int] // in the whole cluster
+}
+
+// Workload is a Deployment or a DaemonSet.
+type Workload struct {
+	Name      string // as kubectl takes it
+	Replicas  int32  // 0 for a DaemonSet
+	Pod       *corev1.Pod
+	Container *corev1.Container // nil if no container is CoreDNS
+	Corefile  Read[*Corefile]
+}
+
+// TakeSetup fails as Take does.
+func TakeSetup(ctx context.Context, config *rest.Config, options Options) (*Setup, error) {
+	s, err := start(ctx, config, options)
+	if err != nil {
+		return nil, err
+	}
+	options.Progress("Reading the cluster")
+	c, all := s.client, metav1.ListOptions{}
+	setup := &Setup{Namespace: s.snapshot.Namespace, ServiceName: s.snapshot.ServiceName, Service: s.snapshot.Service}
+	var group sync.WaitGroup
+	group.Go(func() { setup.Stock = read(s.readStock(ctx)) })
+	group.Go(func() { setup.PodSubnets = s.podSubnets(ctx) })
+	group.Go(func() { setup.APIAddresses = read(s.apiAddresses(ctx)) })
+	group.Go(func() { setup.Services = read(len(s.services().Value), s.services().Err) })
+	group.Go(func() {
+		setup.Budgets = list[policyv1.PodDisruptionBudget](ctx, c, s.PolicyV1().PodDisruptionBudgets(setup.Namespace).List, all)
+	})
+	group.Go(func() {
+		setup.Nodes = list[corev1.Node](ctx, c, s.CoreV1().Nodes().List, all)
+		setup.Kubelet = read(s.anyKubelet(ctx, setup.Nodes))
+	})
+	group.Go(func() {
+		found := list[discoveryv1.EndpointSlice](ctx, c, s.DiscoveryV1().EndpointSlices("").List, all)
+		for _, slice := range found.Value {
+			setup.Endpoints.Value += len(slice.Endpoints)
+		}
+		setup.Endpoints.Err = found.Err
+	})
+	group.Wait()
+	return setup, nil
+}
+
+// IsChart reports whether an object with these labels belongs to loopguard's chart.
+func IsChart(labels map[string]string) bool { return labels["app.kubernetes.io/name"] == "loopguard" }
+
+func (s *surveyor) readStock(ctx context.Context) (*Workload, error) {
+	namespace := s.snapshot.Namespace
+	selector, err := labels.Parse(s.selector())
+	deployments := list[appsv1.Deployment](ctx, s.client, s.AppsV1().Deployments(namespace).List, metav1.ListOptions{})
+	sets := list[appsv1.DaemonSet](ctx, s.client, s.AppsV1().DaemonSets(namespace).List, metav1.ListOptions{})
+	if err := errors.Join(err, deployments.Err); err != nil {
+		return nil, err
+	}
+	var stock *Workload
+	consider := func(name string, object metav1.ObjectMeta, template corev1.PodTemplateSpec, replicas int32) {
+		if !IsChart(object.Labels) && selector.Matches(labels.Set(template.Labels)) && (stock == nil || replicas > stock.Replicas) {
+			template.Namespace = namespace
+			stock = &Workload{Name: name, Replicas: replicas, Pod: &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}}
+		}
+	}
+	for _, d := range deployments.Value {
+		consider("deployment/"+d.Name, d.ObjectMeta, d.Spec.Template, *d.Spec.Replicas)
+	}
+	for _, set := range sets.Value {
+		consider("daemonset/"+set.Name, set.ObjectMeta, set.Spec.Template, 0)
+	}
+	if stock == nil {
+		return nil, sets.Err
+	}
+	if stock.Container = dnsContainer(stock.Pod); stock.Container == nil {
+		stock.Corefile.Err = errors.New("none of its containers is CoreDNS")
+	} else {
+		stock.Corefile = read(s.readCorefile(ctx, &Replica{Pod: stock.Pod, Container: stock.Container}))
+	}
+	return stock, nil
+}
+
+func (s *surveyor) anyKubelet(ctx context.Context, nodes Read[[]corev1.Node]) (KubeletConfig, error) {
+	ready := slices.IndexFunc(nodes.Value, func(node corev1.Node) bool {
+		return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		})
+	})
+	if ready < 0 {
+		return KubeletConfig{}, errors.Join(nodes.Err, errors.New("no node is known to be ready"))
+	}
+	return s.kubeletConfig(ctx, nodes.Value[ready].Name)
+}
+
+// podSubnets is empty on any failure, since the nodes' own ranges then do.
+func (s *surveyor) podSubnets(ctx context.Context) []string {
+	var cluster struct{ Networking struct{ PodSubnet string } }
+	if stored, err := s.configMap(ctx, metav1.NamespaceSystem, "kubeadm-config"); err == nil {
+		_ = yaml.Unmarshal([]byte(stored.Data["ClusterConfiguration"]), &cluster)
+	}
+	return strings.Fields(strings.ReplaceAll(cluster.Networking.PodSubnet, ",", " "))
+}
+
+func (s *surveyor) apiAddresses(ctx context.Context) (addresses []string, err error) {
+	slice, err := get(ctx, s.client, s.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get, "kubernetes")
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("the API server does not publish them: %w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	for _, port := range slice.Ports {
+		for _, endpoint := range slice.Endpoints {
+			if port.Port != nil && port.Name != nil && *port.Name == "https" {
+				addresses = append(addresses, net.JoinHostPort(endpoint.Addresses[0], strconv.Itoa(int(*port.Port))))
+			}
+		}
+	}
+	slices.Sort(addresses)
+	return addresses, nil
+}

@@ -1,0 +1,100 @@
+package values
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/loopguard/loopguard/internal/doctor/survey"
+	"github.com/loopguard/loopguard/internal/finding"
+)
+
+// chartTolerates has the keys in the chart's default tolerations, and the old name of one.
+var chartTolerates = []string{"CriticalAddonsOnly", "node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master",
+	corev1.TaintNodeUnreachable, corev1.TaintNodeNotReady}
+
+// stock carries over what serves now.
+func (f fitter) stock() {
+	stock := f.Stock.Value
+	switch {
+	case f.Stock.Err != nil:
+		f.lacks("What serves DNS now could not be read (%v): compare its Corefile with the chart's own.", f.Stock.Err)
+		return
+	case stock == nil && f.Service.Value != nil:
+		f.lacks("No other Deployment or DaemonSet is behind the Service, so no Corefile was read. For a release that is installed, use helm get values.")
+		return
+	case stock == nil:
+		return
+	}
+	f.corefile(stock)
+	f.placement(stock)
+	if stock.Container != nil {
+		f.process(stock)
+	}
+}
+
+func (f fitter) placement(stock *survey.Workload) {
+	spec := stock.Pod.Spec
+	if stock.Replicas > 2 {
+		set(f.Document, "As many as "+stock.Name+" has now.", "replicas", stock.Replicas)
+	}
+	if app := stock.Pod.Labels[appLabel]; app != "" && !f.podLabels.Has(appLabel) {
+		f.podLabels[appLabel] = app
+		set(f.Document, "NetworkPolicies may select cluster DNS by this.", "podLabels", map[string]string{appLabel: app})
+	}
+	if len(spec.NodeSelector) > 0 && !maps.Equal(spec.NodeSelector, map[string]string{corev1.LabelOSStable: "linux"}) {
+		set(f.Document, "The nodes that "+stock.Name+" may use.", "nodeSelector", spec.NodeSelector)
+	}
+	affinity := cmp.Or(spec.Affinity, &corev1.Affinity{})
+	if affinity.NodeAffinity != nil {
+		set(f.Document, "The node affinity of "+stock.Name+".", "affinity", corev1.Affinity{NodeAffinity: affinity.NodeAffinity})
+	}
+	if apart := affinity.PodAntiAffinity; apart != nil && len(apart.RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
+		f.lacks("The pods of %s may keep other DNS pods off their nodes. If the new ones stay Pending, scale it down one replica at a time.", stock.Name)
+	}
+	var taints []string
+	for _, toleration := range spec.Tolerations {
+		if !slices.Contains(chartTolerates, toleration.Key) {
+			taints = append(taints, cmp.Or(toleration.Key, "any taint"))
+		}
+	}
+	if len(taints) > 0 {
+		f.lacks("%s also tolerates %s: if your nodes need that, add it to the chart's tolerations.", stock.Name, finding.List(taints))
+	}
+}
+
+func (f fitter) process(stock *survey.Workload) {
+	spec, container := stock.Pod.Spec, stock.Container
+	if env := slices.DeleteFunc(slices.Clone(container.Env), func(v corev1.EnvVar) bool { return v.Name == "GOMEMLIMIT" }); len(env) > 0 {
+		set(f.Document, "The variables of "+stock.Name+".", "env", env)
+	}
+	if len(spec.ImagePullSecrets) > 0 {
+		set(f.Document, "As "+stock.Name+" has them.", "imagePullSecrets", spec.ImagePullSecrets)
+	}
+	var flags []string
+	for _, arg := range container.Args {
+		if name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "="); strings.HasPrefix(arg, "-") && name != "conf" {
+			flags = append(flags, arg)
+		}
+	}
+	otherPort := slices.ContainsFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Protocol == corev1.ProtocolUDP && p.ContainerPort != 53 })
+	var unmatched []string
+	for what, has := range map[string]bool{
+		"the flags " + finding.List(flags): len(flags) > 0,
+		"hostNetwork":                      spec.HostNetwork,
+		"envFrom":                          len(container.EnvFrom) > 0,
+		"other containers":                 len(spec.Containers)+len(spec.InitContainers) > 1,
+		"a dnsConfig":                      spec.DNSConfig != nil,
+		"a DNS port other than 53":         otherPort,
+	} {
+		if has {
+			unmatched = append(unmatched, what)
+		}
+	}
+	if slices.Sort(unmatched); len(unmatched) > 0 {
+		f.lacks("%s has %s, for which the chart has no value.", stock.Name, strings.Join(unmatched, ", "))
+	}
+}
