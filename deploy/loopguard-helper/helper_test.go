@@ -9,7 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 )
 
 func TestOwnAddressIsLeftOutHoweverItIsWritten(t *testing.T) {
@@ -91,4 +93,28 @@ func readyNode(name string) corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
+}
+
+func TestEndpointsAreToldApart(t *testing.T) {
+	var slice discoveryv1.EndpointSlice
+	require.NoError(t, yaml.UnmarshalStrict([]byte(`
+ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 9153, protocol: TCP}]
+endpoints:
+  - {addresses: [10.0.0.1], targetRef: {name: dns-7d9c6b5f4d-abcde}}
+  - {addresses: [10.0.0.2], targetRef: {name: dns-7d9c6b5f4d-fghij}, conditions: {ready: false}}
+  - {addresses: [10.0.0.3], targetRef: {name: dns-two-7d9c6b5f4d-abcde}}`), &slice))
+	ours, others := release{deployment: "dns"}.split([]discoveryv1.EndpointSlice{slice})
+	require.Equal(t, []endpoint{{"dns-7d9c6b5f4d-abcde", "udp", "10.0.0.1:53"}, {"dns-7d9c6b5f4d-abcde", "tcp", "10.0.0.1:53"}}, ours)
+	require.Len(t, others, 2)
+}
+
+func TestTheKubeletsDomainIsAskedToo(t *testing.T) {
+	names := func(search ...string) (names []string) {
+		for _, q := range questionsFor("Cluster.Local", search, []string{"a.test"}) {
+			names = append(names, q.name)
+		}
+		return names
+	}
+	require.Equal(t, []string{"kubernetes.default.svc.cluster.local.", "a.test."}, names("kube-system.svc.cluster.local", "svc.cluster.local"))
+	require.Equal(t, []string{"kubernetes.default.svc.cluster.local.", "kubernetes.default.svc.corp.test.", "a.test."}, names("svc.corp.test", "corp.test"))
 }

@@ -90,3 +90,13 @@ func TestKubeadmUpgrade(t *testing.T) {
 		}, hazard, []string{"label deployment/mine k8s-app-"}},
 	})
 }
+
+func TestCorefileOfTheChart(t *testing.T) {
+	runScenarios(t, map[string]scenario{
+		"good": {cause: func(c cluster) { c.runChart(corefileWith("loopguard")) }},
+		"bad": {func(c cluster) {
+			c.runChart(corefileWith("loopguard {", "falback 192.0.2.53", "}"))
+			c.crash()
+		}, []string{"error corefile-invalid"}, []string{"ReplicaSet kube-system/coredns-abc[loopguard/corefile]", "helm rollback"}},
+	})
+}

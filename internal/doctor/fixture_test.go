@@ -14,6 +14,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 )
 
@@ -89,6 +90,17 @@ func (c cluster) setCorefile(text string) {
 	for _, r := range c.Replicas {
 		r.Corefile.Value, r.Corefile.Err = survey.LoadCorefile(r.Pod, r.Container, func(string) (*corev1.ConfigMap, error) { return configMap, nil })
 	}
+}
+
+// runChart gives the first replica its Corefile as the chart does.
+func (c cluster) runChart(text string) {
+	pod := c.first.Pod
+	pod.Annotations = map[string]string{check.CorefileAnnotation: text}
+	pod.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{{
+		DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
+			{Path: "Corefile", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['loopguard/corefile']"}}}}}}}}
+	c.first.Corefile.Value, c.first.Corefile.Err = survey.LoadCorefile(pod, c.first.Container, nil)
+	c.runOurs()
 }
 
 func logged(ago time.Duration, lines ...string) survey.Log {

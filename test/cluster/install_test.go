@@ -37,9 +37,10 @@ func TestQuickWayInAndBack(t *testing.T) {
 	}
 	t.Cleanup(func() { store(stored) })
 	store(strings.Replace(stored, "dns: {}", "dns: {disabled: true}", 1))
-	require.NoError(t, c.kubeadmUpgrade(t, "preflight"))
+	require.ErrorContains(t, c.kubeadmUpgrade(t, "preflight"), "start version 'dev' not supported", "the preflight does not heed it")
 	require.NoError(t, c.kubeadmUpgrade(t, "addon coredns"))
 	require.Equal(t, image, c.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={..image}"), "dns.disabled keeps kubeadm off it")
+	store(stored)
 
 	c.withoutLoss(t, "the way back", func() {
 		c.changeStock(t, "rollout", "undo", "deployment/coredns")
@@ -53,7 +54,6 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	c := freshCluster(t)
 	c.ourImage(t)
 	c.withoutLoss(t, "the way in", func() { c.followNotes(t, mustRun(t, c.helmUpgrade(t, "-f", c.fittingValues(t))), "coredns") })
-	c.kubectl(t, "delete", "pod/loopguard-test")
 	require.Equal(t, nodes, podNodes(c.awaitPods(t, chartReplicas, 2)))
 
 	c.withoutLoss(t, "a rollout", func() {

@@ -54,7 +54,9 @@ func BenchmarkControlPlaneOutage(b *testing.B) {
 		return c.kubectl(b, "get", "pods", "-l", chartReplicas, "-o", "jsonpath={..metadata.uid}")
 	}
 	before := uids()
-	signal := func(name string) { c.on(b, "cp", "sh", "-c", `kill -s "$0" "$(cat "$1")"`, name, filepath.Join(c.state, "cp", "kube-apiserver.pid")) }
+	signal := func(name string) {
+		c.on(b, "cp", "sh", "-c", `kill -s "$0" "$(cat "$1")"`, name, filepath.Join(c.state, "cp", "kube-apiserver.pid"))
+	}
 	b.Cleanup(func() { signal("CONT") })
 	var longest time.Duration
 	for range b.N {

@@ -132,7 +132,6 @@ func TestShapedLikeK3sWithADomainAndABudget(t *testing.T) {
 		c.followNotes(t, mustRun(t, c.helmUpgrade(t, "-f", c.fittingValues(t))), "coredns")
 		assert.NoError(t, c.resolves("n1", clusterDNS, "node-a.", "192.0.2.1"))
 		assert.NoError(t, c.resolves("n1", clusterDNS, "nas.corp.example.", privateIP))
-		c.kubectl(t, "delete", "pod/loopguard-test")
 		c.drain(t, "n1")
 	})
 }

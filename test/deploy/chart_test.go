@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
+	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/test/harness"
 )
 
@@ -36,8 +37,12 @@ func templateArgs(t *testing.T, args ...string) []string {
 
 // render returns the chart's objects as YAML, by "Kind/name".
 func render(t *testing.T, args ...string) map[string]string {
+	return byName(t, run(t, "helm", templateArgs(t, args...)...))
+}
+
+func byName(t *testing.T, manifests string) map[string]string {
 	objects := map[string]string{}
-	for document := range strings.SplitSeq(run(t, "helm", templateArgs(t, args...)...), "\n---\n") {
+	for document := range strings.SplitSeq(manifests, "\n---\n") {
 		var object metav1.PartialObjectMetadata
 		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
 		objects[object.Kind+"/"+object.Name] = document
@@ -53,10 +58,20 @@ func decode[T any](t *testing.T, objects map[string]string, name string) (object
 	return object
 }
 
+func replicaSpec(t *testing.T, objects map[string]string) corev1.PodSpec {
+	return decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template.Spec
+}
+
+func corefileOf(t *testing.T, objects map[string]string) string {
+	return decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template.Annotations[check.CorefileAnnotation]
+}
+
 func TestChartLints(t *testing.T) {
-	harness.NeedTools(t, "helm")
-	run(t, "helm", "lint", "--strict", inChart())
-	run(t, "helm", "lint", "--strict", inChart(), "--set", everything)
+	harness.NeedTools(t, "helm", "helm3")
+	for _, helm := range []string{"helm", "helm3"} {
+		run(t, helm, "lint", "--strict", inChart())
+		run(t, helm, "lint", "--strict", inChart(), "--set", everything)
+	}
 }
 
 func TestManifestsAreUpToDate(t *testing.T) {
@@ -68,36 +83,42 @@ func TestManifestsAreUpToDate(t *testing.T) {
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		`fallbak: [192.0.2.53]`:                            "fallbak",
-		`fallback: 192.0.2.53`:                             "fallback",
-		`fallback: [dns.example]`:                          "fallback",
-		`fallback: [192.0.2.256]`:                          "fallback",
-		`fallback: ["192.0.2.1 }"]`:                        "fallback",
-		`fallbackWhenDown: [192.0.2.53]`:                   "fallbackWhenDown",
-		`fallback: [etc/resolv.conf]`:                      "fallback",
-		`fallback: ["/a b"]`:                               "fallback",
-		`apiFallback: [192.0.2.10]`:                        "apiFallback",
-		`apiFallback: [192.0.2.256:6443]`:                  "apiFallback",
-		`apiFallback: true`:                                "apiFallback",
-		`hostResolvers: [/run]`:                            "hostResolvers",
-		`serveStale: 1h`:                                   "serveStale",
-		`replicas: 0`:                                      "replicas",
-		`image: {tag: 1.10}`:                               "tag",
-		`image: {repository: ""}`:                          "repository",
-		`stubDomains: {corp.example: []}`:                  "stubDomains",
-		`stubDomains: {".": [192.0.2.1]}`:                  "propertyName",
-		`stubDomains: {Cluster.Local.: [192.0.2.1]}`:       "is the cluster domain",
-		`node: {podCIDRs: [0.0.0.0/0]}`:                    "podCIDRs",
-		`node: {podCIDRs: ["::/0"]}`:                       "podCIDRs",
-		`node: {enabled: true, ports: {health: 9153}}`:     "node.ports",
-		`service: {create: true}`:                          "set service.clusterIP",
-		`service: {create: true, clusterIP: 10.96.0}`:      "clusterIP",
-		`corefile: ". {\n health\n # ready\n whoami\n}"`:   "no `ready` on port 8181",
-		`corefile: ". {\n health :80\n ready\n whoami\n}"`: "no `health` on port 8080",
+		`fallbak: [192.0.2.53]`:           "fallbak",
+		`fallback: 192.0.2.53`:            "fallback",
+		`fallback: [dns.example]`:         "fallback",
+		`fallback: [192.0.2.256]`:         "fallback",
+		`fallback: ["192.0.2.1 }"]`:       "fallback",
+		`fallbackWhenDown: [192.0.2.53]`:  "fallbackWhenDown",
+		`fallback: [etc/resolv.conf]`:     "fallback",
+		`fallback: ["/a b"]`:              "fallback",
+		`apiFallback: [192.0.2.10]`:       "apiFallback",
+		`apiFallback: [192.0.2.256:6443]`: "apiFallback",
+		`apiFallback: true`:               "apiFallback",
+		`hostResolvers: [/run]`:           "hostResolvers",
+		`serveStale: 1h`:                  "serveStale",
+		`replicas: 0`:                     "replicas",
+		`image: {tag: 1.10}`:              "tag",
+		`image: {repository: ""}`:         "repository",
+		`stubDomains: {corp.example: []}`: "stubDomains",
+		`stubDomains: {".": [192.0.2.1]}`: `stubDomains: "." is not valid: write a domain name`,
+		`image: {tag: 1.0}`:               "put it in quotes",
+		`image: {digest: abc}`:            "image.digest",
+		`fullnameOverride: "a: b"`:        "fullnameOverride",
+		`podLabels: {tier: 1}`:            "podLabels/tier",
+		`{corefile: ". {\n health\n ready\n}", extraDirectives: [log]}`: "write them in corefile",
+		`stubDomains: {Cluster.Local.: [192.0.2.1]}`:                    "is the cluster domain",
+		`node: {podCIDRs: [0.0.0.0/0]}`:                                 "podCIDRs",
+		`node: {podCIDRs: ["::/0"]}`:                                    "podCIDRs",
+		`node: {enabled: true, ports: {health: 9153}}`:                  "node.ports",
+		`service: {create: true}`:                                       "set service.clusterIP",
+		`service: {create: true, clusterIP: 10.96.0}`:                   "clusterIP",
+		`corefile: ". {\n health\n # ready\n whoami\n}"`:                "no `ready` on port 8181",
+		`corefile: ". {\n health :80\n ready\n whoami\n}"`:              "no `health` on port 8080",
 	} {
 		out, err := exec.Command("helm", templateArgs(t, "-f", writeFile(t, "values.yaml", values))...).CombinedOutput()
 		if assert.Error(t, err, values) {
 			assert.Contains(t, string(out), want, values)
+			assert.NotContains(t, string(out), "[0-9]", "no error shows a pattern")
 		}
 	}
 }
@@ -114,6 +135,7 @@ fallback: [192.0.2.53, "192.0.2.54:5353", "2001:db8::53", "[2001:db8::54]:53", "
 		replica, resolver,
 		decode[batchv1.CronJob](t, objects, "CronJob/loopguard-rebalance").Spec.JobTemplate.Spec.Template.Spec,
 		decode[batchv1.Job](t, objects, "Job/loopguard-node-check").Spec.Template.Spec,
+		decode[corev1.Pod](t, objects, "Pod/loopguard-test").Spec,
 	} {
 		assert.Equal(t, []corev1.LocalObjectReference{{Name: "login"}}, pod.ImagePullSecrets)
 		assert.True(t, *pod.SecurityContext.RunAsNonRoot)
@@ -138,15 +160,11 @@ func TestOutageDefaults(t *testing.T) {
 	// null is what an upgrade with --reuse-values has.
 	for value, blocks := range map[string]int{"replicas=2": 2, "serveStale=null": 2, "serveStale=false": 0} {
 		objects := render(t, "--set", value, "--set", `stubDomains.corp\.example={192.0.2.54}`)
-		corefile := decode[corev1.ConfigMap](t, objects, "ConfigMap/loopguard").Data["Corefile"]
+		corefile := corefileOf(t, objects)
 		assert.Equal(t, blocks, strings.Count(corefile, "serve_stale 1h verify\n"), value)
 		assert.Contains(t, corefile, "disable success cluster.local\n        disable denial cluster.local\n")
 		assert.NotContains(t, objects["Deployment/loopguard"], "LOOPGUARD_FALLBACK_WHEN_DOWN")
 	}
-}
-
-func replicaSpec(t *testing.T, objects map[string]string) corev1.PodSpec {
-	return decode[appsv1.Deployment](t, objects, "Deployment/loopguard").Spec.Template.Spec
 }
 
 func TestPatchIsWhatHostResolversAdds(t *testing.T) {
@@ -231,7 +249,7 @@ func TestReplicasMayReadOnlyWhatTheCorefileNeeds(t *testing.T) {
 
 func TestReplicasAlwaysOutliveTheirEndpoint(t *testing.T) {
 	builtIn := render(t)
-	assert.Contains(t, decode[corev1.ConfigMap](t, builtIn, "ConfigMap/loopguard").Data["Corefile"], "lameduck")
+	assert.Contains(t, corefileOf(t, builtIn), "lameduck")
 	own := render(t, "--set-file", "corefile="+inRoot("test", "testdata", "corefiles", "k3s.Corefile"))
 	container := decode[appsv1.Deployment](t, own, "Deployment/loopguard").Spec.Template.Spec.Containers[0]
 	require.NotNil(t, container.Lifecycle, "this Corefile has no lameduck")

@@ -17,9 +17,9 @@ data:
 {{- /* Chart 0.1.0 kept the Corefiles in ConfigMaps. Each stays as it is while pods may still mount it. */}}
 {{- $namespace := include "loopguard.namespace" . }}
 {{- range $component, $kind := dict "dns" "Deployment" "node" "DaemonSet" }}
-  {{- $metadata := include "loopguard.metadata" (list $ $component) }}
-  {{- $old := lookup "v1" "ConfigMap" $namespace (fromYaml $metadata).name }}
-  {{- $workload := lookup "apps/v1" $kind $namespace (fromYaml $metadata).name }}
+  {{- $name := printf "%s-%s" (include "loopguard.name" $) $component | trimSuffix "-dns" }}
+  {{- $old := lookup "v1" "ConfigMap" $namespace $name }}
+  {{- $workload := lookup "apps/v1" $kind $namespace $name }}
   {{- $status := $workload.status | default dict }}
   {{- $rolling := ne (int (coalesce $status.replicas $status.currentNumberScheduled)) (int (coalesce $status.updatedReplicas $status.updatedNumberScheduled)) }}
   {{- $mounted := hasKey (dig "spec" "template" "metadata" "annotations" dict $workload) "checksum/corefile" }}
@@ -28,7 +28,7 @@ data:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- $metadata | nindent 2 }}
+  {{- include "loopguard.metadata" (list $ $component) | nindent 2 }}
 data:
   {{- toYaml $old.data | nindent 2 }}
   {{- end }}
