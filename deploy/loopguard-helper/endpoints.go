@@ -68,7 +68,8 @@ func (r release) split(all []discoveryv1.EndpointSlice) (ours, others []endpoint
 
 // mayUninstall refuses to take DNS down. The Service goes too if the release owns it.
 func (r release) mayUninstall(ctx context.Context, ownsService bool) error {
-	const anyway = "To uninstall all the same, add --no-hooks"
+	const anyway = "To uninstall all the same, add --no-hooks. " +
+		"To keep the release, which Helm now lists as uninstalling, run helm rollback to its latest revision"
 	switch ours, others, err := r.endpoints(ctx); {
 	case err != nil:
 		return fmt.Errorf("cannot tell whether other pods serve DNS: %w. %s", err, anyway)

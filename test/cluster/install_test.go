@@ -26,6 +26,8 @@ func TestQuickWayInAndBack(t *testing.T) {
 		}
 	})
 
+	c.kubectl(t, "exec", "deployment/coredns", "--", "/loopguard-helper", "verify", "kube-system", "kube-dns", "coredns", "cluster.local")
+
 	mustRun(t, c.script("upgrade-fixture"))
 	require.ErrorContains(t, c.kubeadmUpgrade(t, "preflight"), "start version 'dev' not supported", "the documented hazard")
 	require.NoError(t, c.kubeadmUpgrade(t, "preflight", "CoreDNSUnsupportedPlugins", "CoreDNSMigration"))

@@ -22,6 +22,11 @@ func TestNodesListTheResolvedStub(t *testing.T) {
 func TestNodesOwnNameserversAreTheFallback(t *testing.T) {
 	c := freshCluster(t)
 	c.crashStock(t)
+	// The first way in docs/install.md, which needs an address but no image.
+	c.changeStock(t, "patch", "deployment/coredns", "-p", `{"spec": {"template": {"spec": {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["`+upstreamDNS+`"]}}}}}`)
+	c.awaitDNS(t)
+	c.kubectl(t, "rollout", "undo", "deployment/coredns")
+
 	patch, err := os.ReadFile(filepath.Join(harness.Root(), "deploy", "host-resolvers.patch.yaml"))
 	require.NoError(t, err)
 	c.ourImage(t)

@@ -152,6 +152,8 @@ func TestShapedLikeRKE2WithHelm3(t *testing.T) {
 
 		_, err := output(c.command("cp", c.helm, "uninstall", "loopguard", "-n", "kube-system"))
 		require.ErrorContains(t, err, "these are the last ready pods")
+		c.on(t, "cp", c.helm, "rollback", "loopguard", "1", "-n", "kube-system")
+		mustRun(t, c.helmUpgrade(t, "--reuse-values"))
 		c.awaitPods(t, chartReplicas, 2)
 	})
 }
