@@ -3,7 +3,7 @@
 package cluster
 
 import (
-	"path/filepath"
+	"cmp"
 	"testing"
 	"time"
 
@@ -54,29 +54,23 @@ func BenchmarkControlPlaneOutage(b *testing.B) {
 		return c.kubectl(b, "get", "pods", "-l", chartReplicas, "-o", "jsonpath={..metadata.uid}")
 	}
 	before := uids()
-	signal := func(name string) {
-		c.on(b, "cp", "sh", "-c", `kill -s "$0" "$(cat "$1")"`, name, filepath.Join(c.state, "cp", "kube-apiserver.pid"))
-	}
-	b.Cleanup(func() { signal("CONT") })
 	var longest time.Duration
 	for range b.N {
-		signal("STOP")
+		mustRun(b, c.script("kill-api"))
 		time.Sleep(70 * time.Second)
-		signal("CONT")
+		mustRun(b, c.script("start-api"))
 		since := map[string]time.Time{}
-		for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(time.Second) {
+		for end := time.Now().Add(2 * time.Minute); time.Now().Before(end); time.Sleep(time.Second) {
 			for _, node := range nodes {
-				if c.kubectl(b, "get", "node", node, "-o", `jsonpath={.spec.taints[?(@.effect=="NoExecute")].key}`) == "" {
+				if taints, _ := c.tryKubectl("get", "node", node, "-o", `jsonpath={.spec.taints[?(@.effect=="NoExecute")].key}`); taints == "" {
 					delete(since, node)
-				} else if since[node].IsZero() {
-					since[node] = time.Now()
-				} else {
-					longest = max(longest, time.Since(since[node]))
+					continue
 				}
+				since[node] = cmp.Or(since[node], time.Now())
+				longest = max(longest, time.Since(since[node]))
 			}
 		}
 	}
+	b.Logf("a node was tainted for %v", longest.Round(time.Second))
 	require.Equal(b, before, uids(), "no replica was evicted")
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(longest.Seconds(), "s-tainted")
 }

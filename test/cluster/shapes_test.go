@@ -136,23 +136,24 @@ func TestShapedLikeK3sWithADomainAndABudget(t *testing.T) {
 	})
 }
 
-func TestShapedLikeRKE2WithHelm3(t *testing.T) {
+func TestShapedLikeTheCoreDNSChartWithHelm3(t *testing.T) {
 	c := freshCluster(t)
 	c.helm = "helm3"
-	labels := map[string]string{"k8s-app": "kube-dns", "app.kubernetes.io/name": "rke2-coredns", "app.kubernetes.io/instance": "rke2-coredns"}
-	c.reshape(t, shape{"rke2-coredns", "rke2-coredns", labels, `"udp-53"`, `"tcp-53"`, map[string]string{"Corefile": sample(t, "helm-chart.Corefile")}, nil})
+	labels := map[string]string{"app.kubernetes.io/name": "dns-coredns", "app.kubernetes.io/instance": "dns-coredns"}
+	c.reshape(t, shape{"dns-coredns", "dns-coredns", labels, `"udp-53"`, `"tcp-53"`, map[string]string{"Corefile": sample(t, "helm-chart.Corefile")}, nil})
 
 	_, flags := c.refusal(t)
 	require.Len(t, flags, 8, "the name, the selector and both ports")
-	mustRun(t, c.helmUpgrade(t, "-f", c.fittingValues(t), "--dry-run=server"))
+	values := c.fittingValues(t)
 	c.withoutLoss(t, "the way in by the advice", func() {
-		c.followNotes(t, mustRun(t, c.helmUpgrade(t, flags...)), "rke2-coredns")
-		assert.Equal(t, "service/rke2-coredns", c.kubectl(t, "get", "services", "-o", "name"))
+		c.followNotes(t, mustRun(t, c.helmUpgrade(t, flags...)), "dns-coredns")
+		assert.Equal(t, "service/dns-coredns", c.kubectl(t, "get", "services", "-o", "name"))
 		assert.Equal(t, "2", c.kubectl(t, "get", "poddisruptionbudget/loopguard", "-o", "jsonpath={.status.expectedPods}"))
 
 		_, err := output(c.command("cp", c.helm, "uninstall", "loopguard", "-n", "kube-system"))
 		require.ErrorContains(t, err, "these are the last ready pods")
 		c.on(t, "cp", c.helm, "rollback", "loopguard", "1", "-n", "kube-system")
+		mustRun(t, c.helmUpgrade(t, "-f", values))
 		mustRun(t, c.helmUpgrade(t, "--reuse-values"))
 		c.awaitPods(t, chartReplicas, 2)
 	})

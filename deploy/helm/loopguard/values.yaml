@@ -60,7 +60,7 @@ ignoreStockCorefile: false
 service:
   # The Service that the kubelets' clusterDNS points at.
   name: kube-dns
-  # That Service's selector. The pods get these labels.
+  # That Service's selector. The pods get these labels. If it has no k8s-app, write `k8s-app: null`.
   selector:
     k8s-app: kube-dns
   # The names of the pods' ports, for a Service whose targetPort is a name.

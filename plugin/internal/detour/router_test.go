@@ -110,21 +110,31 @@ func inWorld(t *testing.T, addresses map[string]behaviour, test func(*testing.T,
 	})
 }
 
-func (w *world) get(t *testing.T, url string) (*http.Response, time.Duration, error) {
+// reply is the address that answered, and the body, which stays open until the test ends.
+type reply struct {
+	from string
+	io.Reader
+}
+
+func (w *world) get(t *testing.T, url string) (reply, time.Duration, error) {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 	require.NoError(t, err)
 	began := time.Now()
 	response, err := w.Wrap(server{w, usual}).RoundTrip(request)
-	return response, time.Since(began), err
+	if err != nil {
+		return reply{}, time.Since(began), err
+	}
+	t.Cleanup(func() { response.Body.Close() })
+	return reply{response.Status, response.Body}, time.Since(began), nil
 }
 
 func (w *world) watch(t *testing.T, want string) io.Reader {
 	t.Helper()
-	response, took, err := w.get(t, "https://10.96.0.1/api/v1/services?watch=true")
+	got, took, err := w.get(t, "https://10.96.0.1/api/v1/services?watch=true")
 	require.NoError(t, err)
-	require.Equal(t, want, response.Status)
+	require.Equal(t, want, got.from)
 	require.Less(t, took, 4*time.Second, "apisync blames a request that has no connection by then")
-	return response.Body
+	return got
 }
 
 func (w *world) fail(t *testing.T) (time.Duration, error) {
@@ -155,7 +165,7 @@ func TestBlackHoleAndBack(t *testing.T) {
 		_, err = io.ReadAll(watch)
 		require.NoError(t, err, "a watch ends as it does at its timeout")
 		require.Less(t, time.Since(began), 20*time.Second)
-		_, err = io.ReadAll(list.Body)
+		_, err = io.ReadAll(list)
 		require.Error(t, err, "half a list must not pass for a whole one")
 		w.watch(t, usual)
 		require.Empty(t, w.Status().Via)

@@ -123,7 +123,7 @@
   {{- if not $.Release.IsUpgrade }}
   {{- else if not (deepEqual .selector.matchLabels (include "loopguard.selector" (list $ "dns") | fromYaml)) }}
 - this change of service.selector needs another selector in the Deployment, which Kubernetes forbids: {{ $anew }}
-  {{- else if and (include "loopguard.ownsService" $) (not (include "loopguard.selects" (list (dict "matchLabels" $.Values.service.selector) .template.metadata.labels))) }}
+  {{- else if and (include "loopguard.ownsService" $) (not (include "loopguard.selects" (list (dict "matchLabels" (include "loopguard.serviceSelector" $ | fromYaml)) .template.metadata.labels))) }}
 - the running pods lack the labels in service.selector, so the Service would drop them: first upgrade with those labels in podLabels
   {{- end }}
 {{- end }}

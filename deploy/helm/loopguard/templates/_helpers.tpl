@@ -4,6 +4,15 @@
 {{- .Values.fullnameOverride | default (ternary .Release.Name (printf "%s-%s" .Release.Name $chart) (contains $chart .Release.Name)) | trunc 40 | trimSuffix "-" -}}
 {{- end }}
 
+{{/* A null takes the default key out, but --reuse-values leaves the null in. */}}
+{{- define "loopguard.serviceSelector" -}}
+{{- range $key, $value := .Values.service.selector }}
+{{- if kindIs "string" $value }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Takes (list $ COMPONENT). */}}
 {{- define "loopguard.identity" -}}
 app.kubernetes.io/name: loopguard
@@ -18,7 +27,7 @@ is possible. The exception is a DNS Service that selects on the same keys, with 
 {{- define "loopguard.selector" -}}
 {{- $taken := false }}
 {{- range $key, $value := include "loopguard.identity" . | fromYaml }}
-  {{- $taken = or $taken (ne (dig $key $value ((first $).Values.service.selector | default dict)) $value) }}
+  {{- $taken = or $taken (ne (dig $key $value (include "loopguard.serviceSelector" (first $) | fromYaml)) $value) }}
 {{- end }}
 {{- if and $taken (eq (last .) "dns") -}}
 loopguard/instance: {{ (first .).Release.Name | quote }}
@@ -28,7 +37,7 @@ loopguard/instance: {{ (first .).Release.Name | quote }}
 {{- end }}
 
 {{- define "loopguard.podLabels" -}}
-{{- merge (include "loopguard.selector" (list . "dns") | fromYaml) (.Values.service.selector | default dict)
+{{- merge (include "loopguard.selector" (list . "dns") | fromYaml) (include "loopguard.serviceSelector" . | fromYaml)
   (include "loopguard.identity" (list . "dns") | fromYaml) (.Values.podLabels | default dict) | toYaml }}
 {{- end }}
 

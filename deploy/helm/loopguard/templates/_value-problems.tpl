@@ -44,6 +44,9 @@
 {{- end }}
 
 {{- $directives := include "loopguard.directives" . }}
+{{- if regexMatch `\r[^\n]` $v.corefile }}
+- corefile has lines that end in CR alone, which CoreDNS misreads: save it with LF line ends
+{{- end }}
 {{- range $name, $port := dict "health" 8080 "ready" 8181 }}
   {{- if not (regexMatch (printf `(?m)^\s*%s([ \t]+(0\.0\.0\.0|\[::\])?:%d)?[ \t]*(\{.*)?$` $name $port) $directives) }}
 - corefile has no `{{ $name }}` on port {{ $port }}, so its pods would fail their probes: add the line `{{ $name }}` to a server block

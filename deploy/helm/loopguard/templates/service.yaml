@@ -5,11 +5,11 @@ metadata:
   name: {{ .Values.service.name }}
   namespace: {{ include "loopguard.namespace" . }}
   labels:
-    {{- merge (include "loopguard.labels" (list . "dns") | fromYaml) (.Values.service.selector | default dict) | toYaml | nindent 4 }}
+    {{- merge (include "loopguard.labels" (list . "dns") | fromYaml) (include "loopguard.serviceSelector" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   clusterIP: {{ include "loopguard.clusterIP" . | quote }}
   selector:
-    {{- .Values.service.selector | default (include "loopguard.selector" (list . "dns") | fromYaml) | toYaml | nindent 4 }}
+    {{- include "loopguard.serviceSelector" . | fromYaml | default (include "loopguard.selector" (list . "dns") | fromYaml) | toYaml | nindent 4 }}
   ports:
     - {name: dns, port: 53, protocol: UDP}
     - {name: dns-tcp, port: 53, protocol: TCP}
