@@ -241,7 +241,10 @@ func TestRequestWithABodyIsNotSentTwice(t *testing.T) {
 	inWorld(t, map[string]behaviour{usual: drops, first: works}, func(t *testing.T, w *world) {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://10.96.0.1/events", strings.NewReader("x"))
 		require.NoError(t, err)
-		_, err = w.Wrap(server{w, usual}).RoundTrip(request)
+		response, err := w.Wrap(server{w, usual}).RoundTrip(request)
+		if err == nil {
+			response.Body.Close()
+		}
 		require.ErrorIs(t, err, context.Canceled)
 	})
 }
