@@ -58,7 +58,8 @@ func (c *testCluster) doctorPermissions(t *testing.T) {
 	c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
 		d.expect(t, finding.CheckSkipped, finding.Warning, "Its log was not checked", "pods/log")
 		d.expect(t, finding.CheckSkipped, finding.Warning, "Its metrics were not checked", "pods/portforward")
-		d.expect(t, finding.CheckSkipped, finding.Warning, "Its Corefile", "get configmaps")
+		d.expect(t, finding.CheckSkipped, finding.Warning, "kubeadm's next upgrade", "read configmaps")
+		assert.NotContains(t, d.String(), "Its Corefile", "which is in the pod")
 		d.only(t, finding.CheckSkipped)
 	}, "--as", "operator")
 
