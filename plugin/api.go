@@ -51,7 +51,7 @@ func (b *block) wireAPI(inst *instance) {
 		}
 		var before apisync.State
 		for _, old := range inst.predecessors {
-			if b.succeeds(old) && old.api.report != nil {
+			if b.succeeds(old) && old.api.report != nil && before != apisync.Synced {
 				before = old.api.report.State()
 			}
 		}
