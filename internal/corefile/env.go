@@ -3,7 +3,6 @@ package corefile
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode"
 )
@@ -53,8 +52,7 @@ func envList(value string) []string {
 }
 
 func (b *Block) adoptEnvFallback(targets []string) error {
-	named := slices.ContainsFunc(b.Guard.Fallbacks, func(f Fallback) bool { return f.Zone == "" })
-	if len(targets) == 0 || named || !b.isRoot() {
+	if len(targets) == 0 || b.Guard.fallbackIndex("") >= 0 || !b.isRoot() {
 		return nil
 	}
 	at := Position{File: FallbackEnv}

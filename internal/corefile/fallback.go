@@ -17,9 +17,14 @@ type Fallback struct {
 	To   []Target
 }
 
+// fallbackIndex is -1 if the zone has no fallback. The general one's zone is empty.
+func (g *Guard) fallbackIndex(zone string) int {
+	return slices.IndexFunc(g.Fallbacks, func(f Fallback) bool { return f.Zone == zone })
+}
+
 // addFallback returns what is wrong with the targets, if anything.
 func (g *Guard) addFallback(zone string, targets []string, at Position) string {
-	index := slices.IndexFunc(g.Fallbacks, func(f Fallback) bool { return f.Zone == zone })
+	index := g.fallbackIndex(zone)
 	if index < 0 {
 		index, g.Fallbacks = len(g.Fallbacks), append(g.Fallbacks, Fallback{Zone: zone})
 	}
@@ -51,7 +56,7 @@ func hostResolverFiles(at Position) (files []Target) {
 // allFallbacks has the host's resolvers at the head of the general fallback.
 func (g *Guard) allFallbacks() []Fallback {
 	all := slices.Clone(g.Fallbacks)
-	if i := slices.IndexFunc(all, func(f Fallback) bool { return f.Zone == "" }); i >= 0 {
+	if i := g.fallbackIndex(""); i >= 0 {
 		all[i].To = slices.Concat(g.HostResolvers, all[i].To)
 	} else if g.HostResolvers != nil {
 		all = append(all, Fallback{To: g.HostResolvers})

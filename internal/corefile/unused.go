@@ -103,7 +103,7 @@ func howToApply(variable string, need need, blocks []Block) string {
 // overrides returns the line that is used in place of a variable's list.
 func (g *Guard) overrides(variable string) (Position, bool) {
 	var at Position
-	if i := slices.IndexFunc(g.Fallbacks, func(f Fallback) bool { return f.Zone == "" }); variable == FallbackEnv && i >= 0 {
+	if i := g.fallbackIndex(""); variable == FallbackEnv && i >= 0 {
 		at = g.Fallbacks[i].To[0].Position
 	} else if variable == APIFallbackEnv {
 		at = g.APIFallback.Position

@@ -206,7 +206,7 @@ func (e exam) apiSync(r *survey.Replica) []finding.Finding {
 	switch {
 	case onNetwork:
 		f.Fix = append(appendNew(f.Fix, finding.Note("%s", advice.Timeout.Cure())),
-			e.kubectl("get", "pods", "-A", "-o", "wide", "--field-selector", "spec.nodeName="+node),
+			e.podsOn(node),
 			e.kubectl("-n", "default", "get", "endpointslices", "kubernetes"), e.kubectlHere("get", "networkpolicies"))
 	case slices.Contains(status.reasons, advice.Forbidden) && len(e.missingPermissions(r)) > 0:
 		f.Fix = []string{finding.Note("Apply the fix under %s.", finding.RBACMissing)}

@@ -21,7 +21,7 @@ func (e exam) apiFallback(r *survey.Replica) []finding.Finding {
 		Evidence: []string{metricPrefix + "api_fallback_active is 1"},
 		Fix: []string{
 			finding.Note("%s Leave the replica running: a new one may not know that address.", advice.APIFallbackFix),
-			e.kubectl("get", "pods", "-A", "-o", "wide", "--field-selector", "spec.nodeName="+node),
+			e.podsOn(node),
 		},
 	}
 	if line, logged := lastGuardLine(r.Log.Value, logline.APIFallback); logged {

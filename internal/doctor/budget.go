@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
@@ -19,7 +20,7 @@ func (e exam) disruptionBudget() []finding.Finding {
 			return nil
 		}
 		for _, budget := range e.Budgets.Value {
-			if selects(budget.Spec.Selector, pod.Labels) {
+			if survey.Selects(budget.Spec.Selector, pod.Labels) {
 				return nil
 			}
 		}

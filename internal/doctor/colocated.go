@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
@@ -44,7 +45,7 @@ func (e exam) otherNodesFor(pod *corev1.Pod) []string {
 	var names []string
 	for i := range e.Nodes.Value {
 		node := &e.Nodes.Value[i]
-		if node.Name != pod.Spec.NodeName && nodeIsReady(node) && !node.Spec.Unschedulable && len(obstacles(&spec, node)) == 0 {
+		if node.Name != pod.Spec.NodeName && survey.IsNodeReady(node) && !node.Spec.Unschedulable && len(obstacles(&spec, node)) == 0 {
 			names = append(names, node.Name)
 		}
 	}

@@ -39,7 +39,7 @@ func daemonSetObject(set *appsv1.DaemonSet) string {
 
 // isNodeResolver recognises the DaemonSet of loopguard's chart.
 func isNodeResolver(set *appsv1.DaemonSet) bool {
-	return set.Labels["app.kubernetes.io/name"] == "loopguard" && set.Labels["app.kubernetes.io/component"] == "node"
+	return survey.IsChart(set.Labels) && set.Labels["app.kubernetes.io/component"] == "node"
 }
 
 func (e exam) misplaced(named survey.NamedDaemonSet) []finding.Finding {

@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
@@ -70,9 +69,9 @@ func workload(pod *corev1.Pod) string {
 	return strings.ToLower(owner.Kind) + "/" + owner.Name
 }
 
-func selects(selector *metav1.LabelSelector, set map[string]string) bool {
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return err == nil && parsed.Matches(labels.Set(set))
+// podsOn lists what runs on a node, which includes its kube-proxy and network plugin.
+func (e exam) podsOn(node string) string {
+	return e.kubectl("get", "pods", "-A", "-o", "wide", "--field-selector", "spec.nodeName="+node)
 }
 
 func (e exam) age(when time.Time) time.Duration { return max(0, e.Now.Sub(when)).Round(time.Second) }

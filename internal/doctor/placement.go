@@ -53,9 +53,3 @@ func describeAffinity(affinity *corev1.Affinity) string {
 	}
 	return strings.Join(terms, ", or ")
 }
-
-func nodeIsReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}

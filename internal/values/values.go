@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -106,8 +105,7 @@ func (f fitter) domain() {
 func (f fitter) budget() {
 	var covering []string
 	for _, budget := range f.Budgets.Value {
-		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-		if err == nil && selector.Matches(f.podLabels) && !survey.IsChart(budget.Labels) {
+		if survey.Selects(budget.Spec.Selector, f.podLabels) && !survey.IsChart(budget.Labels) {
 			covering = append(covering, budget.Name)
 		}
 	}

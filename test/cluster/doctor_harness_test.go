@@ -130,9 +130,7 @@ corp.example:53 {
 }
 
 func (c *testCluster) putCorefile(t *testing.T, corefile string) {
-	patch, err := json.Marshal(map[string]map[string]string{"data": {"Corefile": corefile}})
-	require.NoError(t, err)
-	c.kubectl(t, "patch", "configmap", "coredns", "-p", string(patch))
+	c.kubectl(t, "patch", "configmap", "coredns", "-p", toJSON(t, map[string]map[string]string{"data": {"Corefile": corefile}}))
 	// A change to a pod makes the kubelet refresh its volumes now, rather than within a minute.
 	_, _ = c.tryKubectl("annotate", "--overwrite", "pods", "-l", dnsPods, fmt.Sprintf("test/corefile=%d", len(corefile)))
 }

@@ -111,11 +111,7 @@ func (s *surveyor) readStock(ctx context.Context) (*Workload, error) {
 }
 
 func (s *surveyor) anyKubelet(ctx context.Context, nodes Read[[]corev1.Node]) (KubeletConfig, error) {
-	ready := slices.IndexFunc(nodes.Value, func(node corev1.Node) bool {
-		return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
-	})
+	ready := slices.IndexFunc(nodes.Value, func(node corev1.Node) bool { return IsNodeReady(&node) })
 	if ready < 0 {
 		return KubeletConfig{}, errors.Join(nodes.Err, errors.New("no node is known to be ready"))
 	}
