@@ -34,8 +34,8 @@ func (c *clusterFlags) add(cmd *cobra.Command) {
 	addCompletions(cmd, c.kube)
 }
 
-// readCluster runs a survey within the timeout, and passes its result to use while that still runs.
-func readCluster[T, R any](cmd *cobra.Command, c *clusterFlags, take func(context.Context, *rest.Config, survey.Options) (T, error), use func(T) (R, error)) (result R, err error) {
+// readCluster runs a survey within the timeout.
+func readCluster[T any](cmd *cobra.Command, c *clusterFlags, take func(context.Context, *rest.Config, survey.Options) (T, error)) (result T, err error) {
 	if c.timeout <= 0 {
 		return result, errors.New("--timeout must be above zero")
 	}
@@ -49,9 +49,5 @@ func readCluster[T, R any](cmd *cobra.Command, c *clusterFlags, take func(contex
 
 	c.options.Namespace, c.options.Progress = *c.kube.Namespace, progressOn(cmd.ErrOrStderr())
 	defer c.options.Progress("")
-	taken, err := take(ctx, config, c.options)
-	if err != nil {
-		return result, err
-	}
-	return use(taken)
+	return take(ctx, config, c.options)
 }

@@ -35,6 +35,8 @@ func addCompletions(cmd *cobra.Command, kube *genericclioptions.ConfigFlags) {
 		})
 	}
 	complete("namespace", func() []string { return objectNames(kube, "", "namespaces", "") })
+	complete("probe-namespace", func() []string { return objectNames(kube, "", "namespaces", "") })
+	complete("probe-node", func() []string { return objectNames(kube, "", "nodes", "") })
 	complete("daemonset", func() []string { return objectNames(kube, "apps", "daemonsets", *kube.Namespace) })
 	complete("service", func() []string {
 		return objectNames(kube, "", "services", cmp.Or(*kube.Namespace, metav1.NamespaceSystem))

@@ -25,7 +25,7 @@ const (
 	exitCouldNotRun = 2
 )
 
-var errErrorFound = errors.New("there is an error among the findings")
+var errFailing = errors.New("a finding is as bad as --fail-on says")
 
 func main() {
 	// Libraries would log text from the cluster without cleaning it.
@@ -44,7 +44,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		Use:   "kubectl-loopguard",
 		Short: "Say why cluster DNS is broken, and how to fix it",
 		Long: "Say why cluster DNS is broken, and how to fix it, on stock CoreDNS and on loopguard.\n\n" +
-			"Exit status: 0 with no error finding, 1 with one, 2 if the command could not run.",
+			"Exit status: 0 with no error finding (see --fail-on), 1 with one, 2 if the command could not run.",
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -65,7 +65,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	switch err := root.Execute(); {
 	case err == nil:
 		return exitNoError
-	case errors.Is(err, errErrorFound):
+	case errors.Is(err, errFailing):
 		return exitErrorFound
 	default:
 		fmt.Fprintln(stderr, "error:", finding.Clean(strings.Join(strings.Fields(err.Error()), " ")))

@@ -22,7 +22,11 @@ func newValuesCommand() *cobra.Command {
 	var cluster clusterFlags
 	cluster.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		document, err := readCluster(cmd, &cluster, survey.TakeSetup, values.For)
+		setup, err := readCluster(cmd, &cluster, survey.TakeSetup)
+		if err != nil {
+			return err
+		}
+		document, err := values.For(setup)
 		if err != nil {
 			return err
 		}

@@ -69,3 +69,11 @@ func OwnWayOut(place Place) string {
 	}
 	return all + "this machine's own way out: check its link, routes and firewall."
 }
+
+// The advice about upstreams that doctor judges by forward's own metrics, which give no reason.
+const (
+	ErrorReplies = "Look at that server: its own upstream may be dead, or it may not allow recursion for this cluster's addresses."
+	SlowUpstream = "Look at that server's load and its own upstreams, or use a nearer one. A longer cache, with prefetch, hides some of the wait."
+	// PublicFallback is a clause.
+	PublicFallback = "a public one sees your inside names, and denies them"
+)

@@ -13,6 +13,10 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
+func init() {
+	register(analyzer{name: "stale answers", replica: exam.staleAnswers, needs: []*input{answersInput, servicesInput, corefileInput}})
+}
+
 // isStale reports whether only old data explains the answer.
 func isStale(r *survey.Replica, a survey.Answer) bool {
 	return differs(r, a) && overriddenBy(r, a) == nil && a.Rcode != dns.RcodeServerFailure
@@ -73,23 +77,30 @@ func covers(zones []string, name string) bool {
 	return len(zones) == 0 || slices.ContainsFunc(zones, func(zone string) bool { return dnsname.Under(name, dns.Fqdn(zone)) })
 }
 
-func (e exam) staleAnswers(r *survey.Replica) []finding.Finding {
+func refusesPortForward(r *survey.Replica) bool {
+	return len(r.Answers.Value) > 0 && !slices.ContainsFunc(r.Answers.Value, func(a survey.Answer) bool { return a.Rcode != dns.RcodeRefused })
+}
+
+func answersOnlyErrors(r *survey.Replica) bool {
+	return len(r.Answers.Value) > 0 && !slices.ContainsFunc(r.Answers.Value, func(a survey.Answer) bool { return a.Rcode != dns.RcodeServerFailure })
+}
+
+func (e exam) staleAnswers(r *survey.Replica) []fault {
 	answers := r.Answers.Value
-	if !r.Ready() || len(answers) == 0 {
+	if !r.Ready() {
 		return nil
 	}
-	if !slices.ContainsFunc(answers, func(a survey.Answer) bool { return a.Rcode != dns.RcodeRefused }) {
-		return []finding.Finding{skipped(podObject(r.Pod), "Its answers were not compared with the API's Services: it refuses queries from a port-forward.",
-			finding.Note("Allow 127.0.0.1 in the Corefile's acl or view."))}
+	if refusesPortForward(r) {
+		return []fault{same(skipped("", "Its answers were not compared with the API's Services: it refuses queries from a port-forward.",
+			finding.Note("Allow 127.0.0.1 in the Corefile's acl or view.")))}
 	}
 	wrong := slices.DeleteFunc(slices.Clone(answers), func(a survey.Answer) bool { return !differs(r, a) })
 	if len(wrong) == 0 {
 		return nil
 	}
-	f := finding.Finding{
-		Code: finding.StaleAnswer, Severity: finding.Warning, Object: podObject(r.Pod),
-		Message: fmt.Sprintf("The replica on node %s is Ready, but its answers differ from the API for %d of %s asked.", r.Pod.Spec.NodeName, len(wrong), finding.Count(len(answers), "Service")),
-		Fix:     []string{finding.Note("If that is not intended, change the Corefile."), e.editCorefile(r, "")},
+	severity, evidence := finding.Warning, []string{fmt.Sprintf("they differ for %d of %s asked", len(wrong), finding.Count(len(answers), "Service"))}
+	fix := func(group) []string {
+		return append([]string{finding.Note("If that is not intended, change the Corefile.")}, e.editCorefile(r, "")...)
 	}
 	const shown = 3
 	for i, a := range wrong {
@@ -102,17 +113,31 @@ func (e exam) staleAnswers(r *survey.Replica) []finding.Finding {
 		line := fmt.Sprintf("%s: it answers %s, and the API says %s (Service created %s ago)", a.Name, got, a.Want, e.age(a.Service.CreationTimestamp.Time))
 		switch d := overriddenBy(r, a); {
 		case d == nil:
-			f.Severity = finding.Error
-			f.Fix = []string{finding.Note("Restore its way to the API, and it catches up. Recreating it stops the wrong answers now, but the new pod stays unready until then."), e.recreate(r)}
+			severity, fix = finding.Error, e.retireStale
 		case swallows(d, a.Name) && len(a.Got) == 0:
-			f.Severity = finding.Error
-			f.Fix = []string{finding.Note("Add fallthrough to the hosts at %s: without it, no query reaches the kubernetes plugin.", check.Object(d.Position)), e.editCorefile(r, d.File)}
+			severity, fix = finding.Error, func(group) []string {
+				return append([]string{finding.Note("Add fallthrough to the hosts at %s: without it, no query reaches the kubernetes plugin.", check.Object(d.Position))}, e.editCorefile(r, d.File)...)
+			}
 		default:
 			line += fmt.Sprintf("; the %s at %s may do that on purpose", d.Name, check.Object(d.Position))
 		}
 		if i < shown {
-			f.Evidence = append(f.Evidence, line)
+			evidence = append(evidence, line)
 		}
 	}
-	return []finding.Finding{f}
+	return []fault{func(g group) finding.Finding {
+		return finding.Finding{
+			Code: finding.StaleAnswer, Severity: severity, Evidence: evidence, Fix: fix(g),
+			Message: g.subject() + " is Ready, but its answers differ from the API.",
+		}
+	}}
+}
+
+// retireStale takes one replica at a time, since its successor stays unready and the others get its load.
+func (e exam) retireStale(g group) []string {
+	if e.servingBesides(g) == "" {
+		return []string{finding.Note("Do not delete or restart it: no replica is known to be in sync, old answers are better than none, " +
+			"and a new pod stays unready while it cannot reach the API. Restore the way to the API, and it catches up.")}
+	}
+	return append([]string{finding.Note("Restore its way to the API, and it catches up. Deleting the pod stops its wrong answers now, but the new one may stay unready until then.")}, e.recreate(g[:1])...)
 }

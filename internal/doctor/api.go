@@ -1,14 +1,11 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/check"
@@ -16,6 +13,9 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 	"github.com/loopguard/loopguard/internal/logline"
 )
+
+// apiInputs are what apiStatus reads.
+var apiInputs = []*input{logInput, previousLogInput, metricsInput, answersInput, permissionsInput, corefileInput}
 
 // apiState is empty if it is not known.
 type apiState string
@@ -115,7 +115,7 @@ func (e exam) reportedAPIStatus(r *survey.Replica) apiStatus {
 func (e exam) inferredAPIStatus(r *survey.Replica) apiStatus {
 	var status apiStatus
 	answers := r.Answers.Value
-	failsAll := len(answers) > 0 && !slices.ContainsFunc(answers, func(a survey.Answer) bool { return a.Rcode != dns.RcodeServerFailure })
+	failsAll := answersOnlyErrors(r)
 	knowsAll := len(answers) > 0 && !slices.ContainsFunc(answers, func(a survey.Answer) bool { return !a.Right() })
 	waiting, waited := r.Log.Value.Last(waitingLine)
 	_, gaveUp := r.Log.Value.Last(unsyncedLine)
@@ -170,58 +170,4 @@ func clientGoReason(text string) advice.APIReason {
 
 func countMatches(log survey.Log, pattern *regexp.Regexp) int {
 	return len(slices.DeleteFunc(slices.Clone(log), func(line survey.Line) bool { return !pattern.MatchString(line.Text) }))
-}
-
-func (e exam) apiSync(r *survey.Replica) []finding.Finding {
-	status, node := e.apiStatus(r), r.Pod.Spec.NodeName
-	f := finding.Finding{Severity: finding.Error, Object: podObject(r.Pod), Evidence: status.evidence}
-	var names []string
-	for _, reason := range status.reasons {
-		names = append(names, string(reason))
-		f.Fix = appendNew(f.Fix, finding.Note("%s", reason.Cure()))
-	}
-	cause := cmp.Or(strings.Join(names, ", "), "not logged, which is what a refused or dropped connection looks like")
-	switch {
-	case status.state == syncing && len(status.reasons) == 0 && !status.cutOff && e.justStarted(r):
-		f.Code, f.Severity, f.Message = finding.APIUnsynced, finding.Warning, fmt.Sprintf("The replica on node %s has just started or reloaded, and has not synced with the Kubernetes API yet.", node)
-		f.Fix = []string{finding.Note("Run doctor again in a few seconds.")}
-		return []finding.Finding{f}
-	case status.state == syncing:
-		f.Code, f.Message = finding.APIUnsynced, fmt.Sprintf("The replica on node %s has not synced with the Kubernetes API, so it cannot serve cluster names. Cause: %s.", node, cause)
-	case status.state == stale && status.guessed:
-		f.Code, f.Severity = finding.APIStale, finding.Warning
-		f.Message = fmt.Sprintf("The replica on node %s has just failed to watch the Kubernetes API. If that lasts, its answers go out of date. Cause: %s.", node, cause)
-	case status.state == stale:
-		f.Code, f.Message = finding.APIStale, fmt.Sprintf("The replica on node %s has lost the Kubernetes API, and answers from old data while it stays Ready. Cause: %s.", node, cause)
-	default:
-		return nil
-	}
-	onNetwork := len(status.reasons) == 0 || slices.ContainsFunc(status.reasons, advice.APIReason.IsNetwork)
-	if others := e.syncedElsewhere(r); len(others) > 0 && !slices.Contains(status.reasons, advice.Forbidden) {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("replicas on other nodes (%s) are in sync, so the fault is likely on node %s", finding.List(others), node))
-		if onNetwork {
-			f.Fix = nil
-		}
-	}
-	switch {
-	case onNetwork:
-		f.Fix = append(appendNew(f.Fix, finding.Note("%s", advice.Timeout.Cure())),
-			e.podsOn(node),
-			e.kubectl("-n", "default", "get", "endpointslices", "kubernetes"), e.kubectlHere("get", "networkpolicies"))
-	case slices.Contains(status.reasons, advice.Forbidden) && len(e.missingPermissions(r)) > 0:
-		f.Fix = []string{finding.Note("Apply the fix under %s.", finding.RBACMissing)}
-	case slices.Contains(status.reasons, advice.Unauthorized):
-		f.Fix = append(f.Fix, e.recreate(r))
-	}
-	return []finding.Finding{f}
-}
-
-func (e exam) syncedElsewhere(r *survey.Replica) []string {
-	var nodes []string
-	for _, other := range e.Replicas {
-		if other.Pod.Spec.NodeName != r.Pod.Spec.NodeName && e.apiStatus(other).state == synced {
-			nodes = appendNew(nodes, other.Pod.Spec.NodeName)
-		}
-	}
-	return nodes
 }

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +13,10 @@ import (
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
+
+func init() {
+	register(analyzer{name: "the replicas' placement", cluster: exam.colocated, needs: []*input{podsInput, nodesInput}, uses: []*input{deploymentsInput}})
+}
 
 func (e exam) colocated() []finding.Finding {
 	placed := slices.DeleteFunc(slices.Clone(e.Pods.Value), func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })
@@ -56,33 +59,35 @@ func (e exam) otherNodesFor(pod *corev1.Pod) []string {
 func (e exam) spread(pod *corev1.Pod, placed []corev1.Pod) []string {
 	deployment := workload(pod)
 	var fix []string
+	key := "" // what an owner would undo
 	if slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
 		return c.TopologyKey == corev1.LabelHostname && c.WhenUnsatisfiable == corev1.DoNotSchedule && len(c.MatchLabelKeys) > 0
 	}) {
-		fix = []string{e.kubectlHere("rollout", "restart", deployment)}
+		fix = e.roll(deployment, "rollout", "restart", deployment)
 	} else {
 		own := maps.Clone(pod.Labels)
 		delete(own, appsv1.DefaultDeploymentUniqueLabelKey)
-		constraint, _ := json.Marshal(corev1.TopologySpreadConstraint{
+		constraint := toJSON(corev1.TopologySpreadConstraint{
 			TopologyKey: corev1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule,
 			NodeTaintsPolicy: new(corev1.NodeInclusionPolicyHonor), MatchLabelKeys: []string{appsv1.DefaultDeploymentUniqueLabelKey},
 			LabelSelector: &metav1.LabelSelector{MatchLabels: e.selectorOf(deployment, own)},
 		})
-		patch := fmt.Sprintf(`{"spec":{"template":{"spec":{"topologySpreadConstraints":[%s]}}}}`, constraint)
-		fix = []string{e.kubectlHere("patch", deployment, "-p", patch)}
+		patch := podSpecPatch(`{"topologySpreadConstraints":[` + constraint + `]}`)
+		fix, key = e.roll(deployment, "patch", deployment, "-p", patch), "topologySpreadConstraints"
 	}
 	if len(slices.DeleteFunc(slices.Clone(placed), func(other corev1.Pod) bool { return workload(&other) != deployment })) == 1 {
-		fix = append(fix, e.kubectlHere("scale", deployment, "--replicas=2"))
+		fix, key = append(fix, e.kubectlHere("scale", deployment, "--replicas=2")), "replicas"
+	}
+	if key != "" {
+		fix = append(fix, e.workloadOwner(deployment, key)...)
 	}
 	return fix
 }
 
 // selectorOf prefers the Deployment's selector, since admission may add labels that differ from pod to pod.
 func (e exam) selectorOf(deployment string, podLabels map[string]string) map[string]string {
-	for _, d := range e.Deployments.Value {
-		if "deployment/"+d.Name == deployment && d.Spec.Selector != nil && len(d.Spec.Selector.MatchLabels) > 0 {
-			return d.Spec.Selector.MatchLabels
-		}
+	if d := e.deployment(deployment); d != nil && d.Spec.Selector != nil && len(d.Spec.Selector.MatchLabels) > 0 {
+		return d.Spec.Selector.MatchLabels
 	}
 	return podLabels
 }

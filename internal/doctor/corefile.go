@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -16,6 +17,12 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
+func init() {
+	register(analyzer{
+		name: "the Corefile", replica: exam.corefileFaults, uses: []*input{corefileInput, logInput, previousLogInput, metricsInput},
+	})
+}
+
 var (
 	reloadFailed = regexp.MustCompile(`^\[ERROR\] (?:plugin/reload: Corefile changed but reload failed|Restart failed): `)
 	// These start errors have checks of their own.
@@ -23,22 +30,29 @@ var (
 )
 
 // corefileFaults finds what keeps the replica from starting with its Corefile, now or next time.
-func (e exam) corefileFaults(r *survey.Replica) []finding.Finding {
+func (e exam) corefileFaults(r *survey.Replica) (faults []fault) {
 	if errors.Is(r.Corefile.Err, survey.ErrNoCorefile) {
-		return []finding.Finding{{
+		return []fault{same(finding.Finding{
 			Code: finding.CorefileInvalid, Severity: finding.Error, Object: e.serviceObject(),
 			Message: fmt.Sprintf("No new replica can start, because %v.", r.Corefile.Err),
 			Fix:     []string{finding.Note("Restore the ConfigMap from your manifests. Under kubeadm, run on a control-plane node: kubeadm init phase addon coredns")},
-		}}
+		})}
 	}
-	findings := slices.Concat(e.staticFaults(r), e.unknownDirectives(r))
-	rejected := slices.ContainsFunc(findings, func(f finding.Finding) bool {
+	if file := r.Corefile.Value; file != nil && len(file.Unread) > 0 {
+		faults = append(faults, same(e.skippedRead("", "Imports of its Corefile could not be read, and were not checked.", errors.Join(file.Unread...), corefileInput.permission)))
+	}
+	for _, f := range e.staticFaults(r) {
+		faults = append(faults, same(f))
+	}
+	faults = append(faults, e.unknownDirectives(r)...)
+	rejected := slices.ContainsFunc(faults, func(found fault) bool {
+		f := found(group{r})
 		return f.Severity == finding.Error && (f.Code == finding.CorefileInvalid || f.Code == finding.ImageCorefileMismatch)
 	})
 	if !rejected {
-		findings = append(findings, e.failedStart(r)...)
+		faults = append(faults, e.failedStart(r)...)
 	}
-	return append(findings, e.failedReload(r)...)
+	return append(faults, e.failedReload(r)...)
 }
 
 // staticFaults runs check on the Corefile in the ConfigMap.
@@ -48,7 +62,8 @@ func (e exam) staticFaults(r *survey.Replica) []finding.Finding {
 	if coreDNSVersion(r) == coremain.CoreVersion { // other releases have other options
 		all = append(all, config.Rejected(server)...)
 	}
-	reportsItself := len(provenLoops(r)) > 0 || e.fatalLoop(r) != nil
+	_, exited := e.exitOverLoop(r)
+	reportsItself := exited || len(provenLoops(r)) > 0
 	for _, f := range config.Forwarding(server) {
 		// The files of a node cannot be read from here; logs and metrics stand in for them.
 		if f.Code != finding.CheckSkipped && (f.Code != finding.ForwardLoop || !reportsItself) {
@@ -62,9 +77,12 @@ func (e exam) staticFaults(r *survey.Replica) []finding.Finding {
 			continue
 		}
 		if inEnv {
-			f.Fix = append(slices.Clone(f.Fix), e.kubectlHere("edit", workload(r.Pod)))
+			f.Fix = slices.Concat(f.Fix, e.change(group{r}, "", "edit"))
 		} else if f.Code != finding.CheckSkipped {
-			f.Fix = append(slices.Clone(f.Fix), e.editCorefile(r, f.Object))
+			f.Fix = slices.Concat(f.Fix, e.editCorefile(r, f.Object))
+		}
+		if f.Severity == finding.Error {
+			f.Fix = append(e.rollBack(r), f.Fix...)
 		}
 		findings = append(findings, f)
 	}
@@ -78,11 +96,16 @@ func startedWithCorefile(r *survey.Replica) bool {
 	return r.Running() && r.Ready() && failed == nil && file != nil && !file.Changed.IsZero() && started != nil && started.After(file.Changed)
 }
 
-// editCorefile returns the command that edits the ConfigMap of a finding's object, or else the Corefile's.
-func (e exam) editCorefile(r *survey.Replica, object string) string {
+// editCorefile says how to edit the ConfigMap of a finding's object, or else the Corefile's.
+func (e exam) editCorefile(r *survey.Replica, object string) []string {
+	return e.editCorefileFor(r, object, "")
+}
+
+// editCorefileFor takes the chart's value for the change.
+func (e exam) editCorefileFor(r *survey.Replica, object, key string) []string {
 	file := r.Corefile.Value
 	if file == nil {
-		return e.kubectlHere("describe", "pod", r.Pod.Name)
+		return []string{e.kubectlHere("describe", workload(r.Pod))}
 	}
 	name := file.ConfigMaps[file.Name]
 	for key, configMap := range file.ConfigMaps {
@@ -90,27 +113,32 @@ func (e exam) editCorefile(r *survey.Replica, object string) string {
 			name = configMap
 		}
 	}
-	if name == "" {
-		return finding.Note("This Corefile comes from the chart's values: correct them and run helm upgrade, or undo the last upgrade with helm rollback.")
+	if name != "" {
+		return append([]string{e.kubectlHere("edit", "configmap", name)}, ownerNote(file.Metadata[name], key)...)
 	}
-	return e.kubectlHere("edit", "configmap", name)
+	where := "the chart's values"
+	if d := e.deployment(workload(r.Pod)); d != nil {
+		where = cmp.Or(source(d.ObjectMeta, key), where)
+	}
+	return []string{finding.Note("This Corefile is part of the pod, so change %s. After a bad helm upgrade, helm rollback undoes it.", where)}
 }
 
-func (e exam) failedStart(r *survey.Replica) []finding.Finding {
+func (e exam) failedStart(r *survey.Replica) []fault {
 	line, found := crashLog(r).Last(startError)
 	if found == nil || otherStartError.MatchString(line.Text) {
 		return nil
 	}
-	f := finding.Finding{
-		Code: finding.CorefileInvalid, Severity: finding.Error, Object: podObject(r.Pod),
-		Message:  "CoreDNS exits at start, because it cannot apply its Corefile.",
-		Evidence: []string{e.quoteLog(line)},
-		Fix:      []string{finding.Note("Correct what the log line names, then recreate the pod."), e.editCorefile(r, ""), e.recreate(r)},
-	}
+	evidence := []string{e.quoteLog(line)}
 	if changedSince(r, line.Time) {
-		f.Evidence = append(f.Evidence, "the ConfigMap has changed since, so recreating the pod may be enough")
+		evidence = append(evidence, "the ConfigMap has changed since, so recreating the pod may be enough")
 	}
-	return []finding.Finding{f}
+	return []fault{func(g group) finding.Finding {
+		return finding.Finding{
+			Code: finding.CorefileInvalid, Severity: finding.Error, Evidence: evidence,
+			Message: "CoreDNS exits at start, because it cannot apply its Corefile.",
+			Fix:     slices.Concat(e.rollBack(r), []string{finding.Note("Correct what the log line names, then recreate the pod.")}, e.editCorefile(r, ""), e.recreate(g)),
+		}
+	}}
 }
 
 // lastFailedReload returns the failure that no later reload has made good.
@@ -120,11 +148,11 @@ func lastFailedReload(r *survey.Replica) (survey.Line, bool) {
 	return line, found != nil && r.Running()
 }
 
-func (e exam) failedReload(r *survey.Replica) []finding.Finding {
+func (e exam) failedReload(r *survey.Replica) []fault {
 	f := finding.Finding{
-		Code: finding.CorefileInvalid, Severity: finding.Error, Object: podObject(r.Pod),
+		Code: finding.CorefileInvalid, Severity: finding.Error,
 		Message: "The last reload failed. The replica still serves the old Corefile, and will not come back from its next restart.",
-		Fix:     []string{finding.Note("Correct what the log names. Do not restart the pods before that."), e.editCorefile(r, "")},
+		Fix:     append([]string{finding.Note("Correct what the log names. Do not restart the pods before that.")}, e.editCorefile(r, "")...),
 	}
 	line, failed := lastFailedReload(r)
 	_, reloaded := sinceReload(r)
@@ -139,11 +167,15 @@ func (e exam) failedReload(r *survey.Replica) []finding.Finding {
 	case len(counted) > 0 && !reloaded:
 		f.Severity, f.Evidence = finding.Warning, []string{fmt.Sprintf("coredns_reload_failed_total is %g", counted[0].Value)}
 		f.Message = "A reload has failed, and the log that could be read does not show whether a later one worked."
-		f.Fix = []string{e.kubectlHere("logs", r.Pod.Name, "-c", r.Container.Name) + " | grep -i reload"}
+		return []fault{func(g group) finding.Finding {
+			f := f
+			f.Fix = []string{e.logsOf(g[0]) + " | grep -i reload"}
+			return f
+		}}
 	default:
 		return nil
 	}
-	return []finding.Finding{f}
+	return []fault{same(f)}
 }
 
 // directives returns every directive of the replica's Corefile.

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +13,10 @@ import (
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
+
+func init() {
+	register(analyzer{name: "DaemonSets", cluster: exam.daemonSets, uses: []*input{daemonSetsInput, nodesInput, eventsInput}})
+}
 
 func (e exam) daemonSets() []finding.Finding {
 	var findings []finding.Finding
@@ -45,7 +48,7 @@ func isNodeResolver(set *appsv1.DaemonSet) bool {
 func (e exam) misplaced(named survey.NamedDaemonSet) []finding.Finding {
 	object := "DaemonSet " + named.Namespace + "/" + named.Name
 	if named.Found.Err != nil {
-		return []finding.Finding{e.skippedRead(object, "This DaemonSet was not checked", named.Found.Err, "list", "daemonsets", "")}
+		return []finding.Finding{e.skippedRead(object, "This DaemonSet could not be read, and was not checked.", named.Found.Err, permission{"list daemonsets", wholeCluster})}
 	}
 	if len(named.Found.Value) == 0 {
 		return []finding.Finding{{
@@ -156,7 +159,7 @@ func unschedulable(pod *corev1.Pod) string {
 // daemonSet judges mildly unless the DaemonSet is one that matters to the user: many are meant for a few nodes, or none.
 func (e exam) daemonSet(set survey.DaemonSet, matters bool) []finding.Finding {
 	if set.Pods.Err != nil {
-		return []finding.Finding{e.skippedRead("Namespace "+set.Namespace, "DaemonSets were not checked", set.Pods.Err, "list", "pods", set.Namespace)}
+		return []finding.Finding{e.skippedRead("Namespace "+set.Namespace, "The pods of DaemonSets could not be read, so those were not checked.", set.Pods.Err, permission{"list pods", "namespace " + set.Namespace})}
 	}
 	if len(e.Nodes.Value) == 0 || set.DeletionTimestamp != nil {
 		return nil
@@ -256,12 +259,15 @@ func (e exam) removeObstacles(set *appsv1.DaemonSet, obstacles []obstacle) []str
 		spec.Tolerations = tolerations
 	}
 	var fix []string
-	if patch, _ := json.Marshal(spec); string(patch) != "{}" {
+	if patch := toJSON(spec); patch != "{}" {
 		fix = []string{finding.Note("If it is meant to run on those nodes:"),
-			e.kubectl("-n", set.Namespace, "patch", "daemonset/"+set.Name, "-p", fmt.Sprintf(`{"spec":{"template":{"spec":%s}}}`, patch))}
+			e.kubectl("-n", set.Namespace, "patch", "daemonset/"+set.Name, "-p", podSpecPatch(patch))}
 	}
 	if other {
 		fix = append(fix, finding.Note("If it is meant to run on those nodes, label them to match, or widen its affinity:"), e.kubectl("-n", set.Namespace, "edit", "daemonset/"+set.Name))
+	}
+	if len(fix) > 0 {
+		fix = append(fix, ownerNote(set.ObjectMeta, "")...)
 	}
 	return fix
 }

@@ -35,21 +35,24 @@ func outages(r *survey.Replica) (found []outage) {
 	return found
 }
 
-func (e exam) downFinding(r *survey.Replica, o outage) finding.Finding {
-	role, severity, fix := logline.Role(o.isFallback), finding.Warning, o.reason.Fix(o.upstream, advice.InKubernetes)
+func (e exam) downFault(r *survey.Replica, o outage) fault {
+	severity, outcome, cure := finding.Warning, "", o.reason.Fix(o.upstream, advice.InKubernetes)
 	if o.ownWayOut {
-		fix = advice.OwnWayOut(advice.InKubernetes)
+		cure = advice.OwnWayOut(advice.InKubernetes)
 	}
-	message := fmt.Sprintf("The %s %s of the replica on node %s is down: %s.", role, o.upstream, r.Pod.Spec.NodeName, o.reason.Symptom())
 	if slices.ContainsFunc(r.Metrics.Value[metricPrefix+"usable_upstreams"], func(s survey.Sample) bool { return s.Labels["zone"] == o.zone && s.Value == 0 }) {
-		severity, message = finding.Error, message+fmt.Sprintf(" Queries for zone %q fail.", o.zone)
+		severity, outcome = finding.Error, fmt.Sprintf(" Queries for zone %q fail.", o.zone)
 	}
-	return finding.Finding{
-		Code: finding.NoUpstream, Severity: severity, Object: podObject(r.Pod), Message: message,
-		Evidence: []string{fmt.Sprintf("%supstream_down{zone=%q,to=%q,reason=%q} is 1", metricPrefix, o.zone, o.upstream, o.reason)},
-		Fix: []string{
-			finding.Note("%s To ask it from node %s:", fix, r.Pod.Spec.NodeName),
-			dig(o.upstream, o.zone, "SOA"),
-		},
+	return func(g group) finding.Finding {
+		f := finding.Finding{
+			Code: finding.NoUpstream, Severity: severity,
+			Message:  fmt.Sprintf("As seen from %s, the %s %s is down: %s.%s", g.where(), logline.Role(o.isFallback), o.upstream, o.reason.Symptom(), outcome),
+			Evidence: []string{fmt.Sprintf("%supstream_down{zone=%q,to=%q,reason=%q} is 1", metricPrefix, o.zone, o.upstream, o.reason)},
+		}
+		if severity == finding.Error && !o.ownWayOut {
+			f.Fix = e.otherUpstream(g, r, o.zone, o.upstream, !o.isFallback)
+		}
+		f.Fix = append(f.Fix, askUpstream(g, cure, o.upstream, o.zone, "SOA")...)
+		return f
 	}
 }

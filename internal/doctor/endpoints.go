@@ -3,7 +3,6 @@ package doctor
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +12,31 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
+func init() {
+	register(analyzer{
+		name: "the Service's endpoints", cluster: exam.endpoints,
+		uses: []*input{serviceInput, endpointsInput, podsInput, deploymentsInput, eventsInput, nodesInput, kubeletsInput, servicesInput},
+	})
+}
+
+func (e exam) hasEndpoint() bool {
+	for _, slice := range e.Endpoints.Value {
+		for _, endpoint := range slice.Endpoints {
+			if ready := endpoint.Conditions.Ready; (ready == nil || *ready) && len(slice.Ports) > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (e exam) endpoints() []finding.Finding {
+	if sign := e.runByProvider(); sign != "" {
+		f := asInfo(skipped(e.serviceObject(), "No replica was checked: cluster DNS has no pods here, and seems to be run by the provider.",
+			finding.Note("See the provider's own DNS status. If CoreDNS pods do run behind another Service, name that with --service.")))
+		f.Evidence = []string{sign}
+		return []finding.Finding{f}
+	}
 	f := finding.Finding{Code: finding.NoEndpoints, Severity: finding.Error, Object: e.serviceObject()}
 	if apierrors.IsNotFound(e.Service.Err) {
 		f.Message = "There is no DNS Service: none has this name, and no other one looks like it."
@@ -23,12 +46,8 @@ func (e exam) endpoints() []finding.Finding {
 	if e.Service.Err != nil || e.Endpoints.Err != nil {
 		return nil
 	}
-	for _, slice := range e.Endpoints.Value {
-		for _, endpoint := range slice.Endpoints {
-			if ready := endpoint.Conditions.Ready; (ready == nil || *ready) && len(slice.Ports) > 0 {
-				return nil
-			}
-		}
+	if e.hasEndpoint() {
+		return nil
 	}
 	f.Message = "The DNS Service has no ready endpoint, so every query to it fails."
 	f.Fix = []string{finding.Note("Fix what keeps the replicas from being ready: see the other findings."), e.kubectlHere("get", "pods", "-o", "wide")}
@@ -49,6 +68,7 @@ func (e exam) endpoints() []finding.Finding {
 	default:
 		f.Evidence = []string{fmt.Sprintf("no pod matches its selector %s", selector)}
 		f.Fix = []string{finding.Note("Make the selector and the labels of the DNS pods agree."), e.kubectlHere("get", "pods", "--show-labels"), e.kubectlHere("edit", "service", e.ServiceName)}
+		f.Fix = append(f.Fix, ownerNote(e.Service.Value.ObjectMeta, "service.selector")...)
 		e.explainNoPods(&f, selector)
 	}
 	return []finding.Finding{f}
@@ -61,7 +81,7 @@ func (e exam) explainNoPods(f *finding.Finding, selector labels.Set) {
 		}
 		if replicas := deployment.Spec.Replicas; replicas != nil && *replicas == 0 {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("Deployment %s is scaled to 0", deployment.Name))
-			f.Fix = []string{e.kubectlHere("scale", "deployment/"+deployment.Name, "--replicas=2")}
+			f.Fix = append([]string{e.kubectlHere("scale", "deployment/"+deployment.Name, "--replicas=2")}, ownerNote(deployment.ObjectMeta, "replicas")...)
 			continue
 		}
 		f.Fix = []string{finding.Note("See why the Deployment has no pods."), e.kubectlHere("describe", "deployment/"+deployment.Name)}
@@ -72,39 +92,4 @@ func (e exam) explainNoPods(f *finding.Finding, selector labels.Set) {
 		}
 		return
 	}
-}
-
-// notReady keeps a replica that is down for any other reason from passing as healthy.
-func (e exam) notReady(r *survey.Replica, explanations []finding.Finding) []finding.Finding {
-	if r.Ready() || finding.HasError(explanations) || e.apiStatus(r).state == syncing {
-		return nil
-	}
-	f := finding.Finding{
-		Code: finding.NoEndpoints, Severity: finding.Warning, Object: podObject(r.Pod),
-		Message: "This replica is not ready, so it is no endpoint of the DNS Service.",
-		Fix:     []string{e.kubectlHere("describe", "pod", r.Pod.Name)},
-	}
-	waiting := r.Status.State.Waiting
-	stuck := waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
-	if e.age(r.Pod.CreationTimestamp.Time) < 30*time.Second && !stuck {
-		f.Severity, f.Message = finding.Info, "This replica is new, and not ready yet."
-	}
-	for _, condition := range r.Pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			f.Evidence = append(f.Evidence, "it has no node: "+finding.Excerpt(condition.Message))
-		}
-	}
-	if waiting != nil {
-		f.Evidence = append(f.Evidence, strings.TrimSuffix("its container waits: "+waiting.Reason+": "+finding.Excerpt(waiting.Message), ": "))
-	}
-	if ended := r.Status.LastTerminationState.Terminated; ended != nil {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("its last container ended with %s (exit code %d)", ended.Reason, ended.ExitCode))
-	}
-	if log := crashLog(r); len(log) > 0 {
-		f.Evidence = append(f.Evidence, e.quoteLog(log[len(log)-1]))
-	}
-	if event := lastEvent(e.Events.Value, func(event *corev1.Event) bool { return event.InvolvedObject.UID == r.Pod.UID }); event != nil {
-		f.Evidence = append(f.Evidence, e.quoteEvent(event))
-	}
-	return []finding.Finding{f}
 }

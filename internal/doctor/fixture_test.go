@@ -13,6 +13,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
@@ -39,10 +40,15 @@ type cluster struct {
 
 func healthy(t testing.TB) cluster {
 	s := &survey.Snapshot{Now: now, Namespace: "kube-system", ServiceName: "kube-dns"}
-	s.Service.Value = &corev1.Service{Spec: corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.10"}, Selector: dnsLabels}}
+	s.Service.Value = &corev1.Service{Spec: corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.10"}, Selector: dnsLabels, Ports: []corev1.ServicePort{
+		{Port: 53, Protocol: udp, TargetPort: intstr.FromInt(53)}, {Port: 53, Protocol: tcp, TargetPort: intstr.FromInt(53)}}}}
 	s.Endpoints.Value = []discoveryv1.EndpointSlice{{Endpoints: []discoveryv1.Endpoint{{}}, Ports: []discoveryv1.EndpointPort{{}}}}
 	s.Budgets.Value = []policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: dnsLabels}}}}
-	s.KubeletResolvConf = func(string) (string, error) { return "/etc/resolv.conf", nil }
+	s.OutsideName, s.APIAddresses.Value = "example.com.", []string{"192.0.2.10:6443"}
+	s.Deployments.Value = []appsv1.Deployment{{ObjectMeta: metav1.ObjectMeta{Name: "coredns", Namespace: "kube-system"}, Spec: appsv1.DeploymentSpec{
+		Replicas: new(int32(2)), Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: dnsLabels}},
+		Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt(1)), MaxSurge: new(intstr.FromString("25%"))}},
+	}}}
 	s.Services.Value = []corev1.Service{{ObjectMeta: metav1.ObjectMeta{Name: "nfs", Namespace: "data"}, Spec: corev1.ServiceSpec{ClusterIP: "10.96.7.7"}}}
 	s.Pods.Value = []corev1.Pod{dnsPod("a", "n1"), dnsPod("b", "n2")}
 	for i := range s.Pods.Value {
@@ -50,6 +56,8 @@ func healthy(t testing.TB) cluster {
 		node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: pod.Spec.NodeName, CreationTimestamp: yesterday}}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		s.Nodes.Value = append(s.Nodes.Value, node)
+		s.Kubelets.Value = append(s.Kubelets.Value, survey.Kubelet{Node: node.Name, Started: now.Add(-48 * time.Hour),
+			KubeletConfig: survey.KubeletConfig{ResolvConf: new("/etc/resolv.conf"), ClusterDomain: "cluster.local", ClusterDNS: []string{"10.96.0.10"}}})
 		r := &survey.Replica{Pod: pod, Container: &pod.Spec.Containers[0]}
 		r.Status.State.Running = &corev1.ContainerStateRunning{StartedAt: yesterday}
 		r.Log.Value, r.Metrics.Value = logged(24*time.Hour, stockStart), survey.Metrics{}
@@ -133,7 +141,7 @@ func (c cluster) crash(lines ...string) {
 	c.first.Log.Value, c.first.Metrics.Value, c.first.Answers.Value = logged(time.Minute, lines...), nil, nil
 }
 
-// scenario wants exactly these findings ("severity code"), and these texts somewhere in the report.
+// scenario wants exactly these findings ("severity code"), and these texts somewhere in the report, or nowhere if they start with "!".
 type scenario struct {
 	cause func(c cluster)
 	want  []string
@@ -155,7 +163,11 @@ func runScenarios(t *testing.T, scenarios map[string]scenario) {
 			}
 			require.Equal(t, s.want, got, text.String())
 			for _, part := range s.says {
-				require.Contains(t, text.String(), part)
+				if unwanted, negated := strings.CutPrefix(part, "!"); negated {
+					require.NotContains(t, text.String(), unwanted)
+				} else {
+					require.Contains(t, text.String(), part)
+				}
 			}
 		})
 	}

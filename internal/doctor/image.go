@@ -18,12 +18,11 @@ var (
 
 // unknownDirectives finds what the Corefile uses and the image lacks. An image may have plugins
 // from anywhere, so a name that stock CoreDNS lacks is no proof by itself.
-func (e exam) unknownDirectives(r *survey.Replica) []finding.Finding {
+func (e exam) unknownDirectives(r *survey.Replica) (faults []fault) {
 	rejection, rejected := crashLog(r).Last(unknownDirective)
 	if line, failed := lastFailedReload(r); failed {
 		rejection, rejected = survey.Log{line}.Last(unknownDirective)
 	}
-	var findings []finding.Finding
 	for _, d := range directives(r.Config()) {
 		f := e.mismatch(r, d.Name, check.Object(d.Position))
 		switch {
@@ -45,17 +44,19 @@ func (e exam) unknownDirectives(r *survey.Replica) []finding.Finding {
 			f.Severity = finding.Warning
 			f.Message = fmt.Sprintf("The directive %q is not in stock CoreDNS, and no running replica uses it yet. Unless the image %s is built with it, new pods will crash.", d.Name, r.Container.Image)
 		}
-		findings = append(findings, f)
+		faults = append(faults, same(f))
 	}
 	if rejected != nil && !r.Ready() {
-		f := e.mismatch(r, rejected[1], podObject(r.Pod))
-		f.Evidence = []string{e.quoteLog(rejection)}
-		if len(r.Config().Blocks) > 0 && !slices.ContainsFunc(directives(r.Config()), func(d check.Directive) bool { return d.Name == rejected[1] }) {
-			f.Evidence, f.Fix = append(f.Evidence, "the ConfigMap no longer has that directive"), []string{e.recreate(r)}
-		}
-		findings = append(findings, f)
+		faults = append(faults, func(g group) finding.Finding {
+			f := e.mismatch(r, rejected[1], "")
+			f.Evidence = []string{e.quoteLog(rejection)}
+			if len(r.Config().Blocks) > 0 && !slices.ContainsFunc(directives(r.Config()), func(d check.Directive) bool { return d.Name == rejected[1] }) {
+				f.Evidence, f.Fix = append(f.Evidence, "the ConfigMap no longer has that directive"), e.recreate(g)
+			}
+			return f
+		})
 	}
-	return findings
+	return faults
 }
 
 func hasStartLine(r *survey.Replica) bool {
@@ -75,6 +76,6 @@ func (e exam) mismatch(r *survey.Replica, directive, object string) finding.Find
 	return finding.Finding{
 		Code: finding.ImageCorefileMismatch, Severity: finding.Error, Object: object,
 		Message: fmt.Sprintf("The image %s does not know the directive %q, so every pod that starts with this Corefile crashes.", r.Container.Image, directive),
-		Fix:     []string{finding.Note("%s", cure), e.editCorefile(r, object)},
+		Fix:     slices.Concat(e.rollBack(r), []string{finding.Note("%s", cure)}, e.editCorefile(r, object)),
 	}
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,10 @@ import (
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
+
+func init() {
+	register(analyzer{name: "kubeadm's next upgrade", cluster: exam.kubeadmUpgrade, needs: []*input{kubeadmInput}, uses: []*input{logInput, metricsInput}})
+}
 
 // kubeadmCoreDNS is the newest CoreDNS that a minor release of kubeadm installs. It accepts no later one.
 var kubeadmCoreDNS = map[uint]string{30: "1.11.3", 31: "1.11.3", 32: "1.11.3", 33: "1.12.0", 34: "1.12.1", 35: "1.13.1"}
@@ -40,6 +45,7 @@ func (e exam) severalDeployments(kubeadm *survey.Kubeadm) finding.Finding {
 		names = append(names, deployment.Name)
 		if deployment.Name != "coredns" {
 			fix = append(fix, e.kubectl("-n", "kube-system", "label", "deployment/"+deployment.Name, "k8s-app-"))
+			fix = append(fix, ownerNote(deployment.ObjectMeta, "")...)
 		}
 	}
 	return hazard("Namespace kube-system", fmt.Sprintf("kubeadm upgrade will stop with \"multiple DNS addon deployments found\": %s have the label %s.", finding.List(names), survey.DNSLabel), fix...)
@@ -55,14 +61,15 @@ func (e exam) kubeadmImage(kubeadm *survey.Kubeadm) []finding.Finding {
 	deployment := kubeadm.Deployments[0]
 	container := deployment.Spec.Template.Spec.Containers[0]
 	object, tag := "Deployment kube-system/"+deployment.Name, imageTag(container.Image)
-	installed := ""
+	installed, newest, tooNew := "", slices.Max(slices.Collect(maps.Keys(kubeadmCoreDNS))), false
 	if cluster, err := version.ParseGeneric(kubeadm.KubernetesVersion); err == nil {
-		installed = kubeadmCoreDNS[cluster.Minor()]
+		installed, tooNew = kubeadmCoreDNS[cluster.Minor()], cluster.Major() > 1 || cluster.Minor() > newest
 	}
-	fix := []string{finding.Note("Before the upgrade, go back to the image that this prints: kubeadm config images list | grep coredns")}
+	// Only proposed, since the image may be what keeps DNS up.
+	fix := []string{finding.Note("Just before the upgrade, go back to the image that this prints: kubeadm config images list | grep coredns")}
 	if installed != "" {
-		fix = []string{finding.Note("Before the upgrade, go back to kubeadm's image (from your own registry, if you have set imageRepository):"),
-			e.kubectl("-n", "kube-system", "set", "image", "deployment/"+deployment.Name, container.Name+"=registry.k8s.io/coredns/coredns:v"+installed)}
+		fix = proposed(finding.Note("Just before the upgrade, and only if doctor finds no loop, go back to kubeadm's image (from your own registry, if you have set imageRepository):"),
+			e.kubectl("-n", "kube-system", "set", "image", "deployment/"+deployment.Name, container.Name+"=registry.k8s.io/coredns/coredns:v"+installed))
 	}
 	guarded := slices.ContainsFunc(e.inspected(), func(r *survey.Replica) bool {
 		return r.Pod.Namespace == "kube-system" && workload(r.Pod) == "deployment/"+deployment.Name && hasLoopguard(r)
@@ -82,6 +89,13 @@ func (e exam) kubeadmImage(kubeadm *survey.Kubeadm) []finding.Finding {
 			"the tag of the image %s is no CoreDNS version that it knows.", container.Image), fix...)}
 	case guarded:
 		return []finding.Finding{hazard(object, "kubeadm upgrade will put the stock image back, and stock CoreDNS exits on a loop.", finding.Note(useChart))}
+	case tooNew:
+		f := hazard(object, fmt.Sprintf("This doctor knows kubeadm only up to 1.%d, so it cannot tell whether kubeadm %s accepts the image tag %q.", newest, kubeadm.KubernetesVersion, tag),
+			finding.Note("Before the upgrade, see that this passes its preflight on a control-plane node: kubeadm upgrade plan"))
+		if err == nil && !running.GreaterThan(version.MustParseSemantic(kubeadmCoreDNS[newest])) {
+			f.Severity = finding.Info
+		}
+		return []finding.Finding{f}
 	}
 	return nil
 }

@@ -16,6 +16,13 @@ import (
 	"github.com/loopguard/loopguard/internal/logline"
 )
 
+func init() {
+	register(analyzer{
+		name: "forwarding loops", replica: exam.loops,
+		uses: []*input{logInput, previousLogInput, metricsInput, corefileInput, kubeletsInput},
+	})
+}
+
 // reminderWindow is how old loopguard's last word on a lasting fault can be.
 const reminderWindow = 6 * time.Minute
 
@@ -41,16 +48,16 @@ func (l loop) sameAs(other loop) bool {
 	return l.upstream == other.upstream && l.zone == other.zone && l.qtype == other.qtype
 }
 
-func (e exam) loops(r *survey.Replica) []finding.Finding {
-	if fatal := e.fatalLoop(r); fatal != nil {
-		return []finding.Finding{*fatal}
+func (e exam) loops(r *survey.Replica) []fault {
+	if l, exited := e.exitOverLoop(r); exited {
+		return []fault{e.loopFault(r, l, finding.Error, "Forwarding loop", fmt.Sprintf("queries for zone %q come back to the replica, so the loop plugin makes CoreDNS exit.", l.zone))}
 	}
 	// In someone else's build, or in a block without a guard, loopguard's silence proves nothing.
-	if findings := append(e.guardedLoops(r), e.suspectedByGuard(r)...); len(findings) > 0 || guardsEveryForward(r) {
-		return findings
+	if faults := append(e.guardedLoops(r), e.suspectedByGuard(r)...); len(faults) > 0 || guardsEveryForward(r) {
+		return faults
 	}
 	if own := e.ownAddressLoop(r); own != nil {
-		return []finding.Finding{*own}
+		return own
 	}
 	return append(e.storm(r), e.earlierFatalLoop(r)...)
 }
@@ -124,9 +131,9 @@ func provenLoops(r *survey.Replica) []loop {
 }
 
 // guardedLoops gives one finding for each upstream, however many zones loop through it.
-func (e exam) guardedLoops(r *survey.Replica) []finding.Finding {
+func (e exam) guardedLoops(r *survey.Replica) []fault {
 	loops := slices.DeleteFunc(provenLoops(r), func(l loop) bool { return l.evidence == nil && e.age(l.logged.Time) > reminderWindow })
-	var findings []finding.Finding
+	var faults []fault
 	for len(loops) > 0 {
 		worst, extents := loops[0], []string{}
 		for _, l := range loops {
@@ -139,12 +146,12 @@ func (e exam) guardedLoops(r *survey.Replica) []finding.Finding {
 			}
 		}
 		loops = slices.DeleteFunc(loops, func(l loop) bool { return l.upstream == worst.upstream })
-		findings = append(findings, e.guardedLoop(r, worst, extents))
+		faults = append(faults, e.guardedLoop(r, worst, extents))
 	}
-	return findings
+	return faults
 }
 
-func (e exam) guardedLoop(r *survey.Replica, l loop, extents []string) finding.Finding {
+func (e exam) guardedLoop(r *survey.Replica, l loop, extents []string) fault {
 	role, severity, outcome := logline.Role(l.isFallback), finding.Warning, "Clients still get answers."
 	switch {
 	case l.fails:
@@ -162,22 +169,22 @@ func (e exam) guardedLoop(r *survey.Replica, l loop, extents []string) finding.F
 	if l.serving == logline.ServingFallback && fromNode(r, l) {
 		outcome += " " + advice.OtherPods
 	}
-	return e.loopFinding(r, l, severity, fmt.Sprintf("Forwarding loop on node %s: the %s %s leads back to this replica for zone %s. %s",
-		r.Pod.Spec.NodeName, role, l.upstream, finding.List(extents), outcome))
+	return e.loopFault(r, l, severity, "Forwarding loop", fmt.Sprintf("the %s %s leads back to the replica for zone %s. %s", role, l.upstream, finding.List(extents), outcome))
 }
 
 // suspectedByGuard is for pods of the first release. Later ones do not log a loop without proof.
-func (e exam) suspectedByGuard(r *survey.Replica) []finding.Finding {
+func (e exam) suspectedByGuard(r *survey.Replica) []fault {
 	line, groups := r.Log.Value.Since(e.Now.Add(-reminderWindow)).Last(suspectedLine)
 	if groups == nil || groups[1] == "" || !r.Running() {
 		return nil
 	}
-	return []finding.Finding{{
-		Code: finding.ForwardLoop, Severity: finding.Warning, Object: podObject(r.Pod),
-		Message:  fmt.Sprintf("Suspected forwarding loop on node %s for zone %q: queries seem to come back, but loopguard's probes do not, so nothing is diverted.", r.Pod.Spec.NodeName, groups[1]),
-		Evidence: []string{e.quoteLog(line)},
-		Fix: []string{finding.Note("Check whether the upstream in the log line forwards to cluster DNS, and whether a template, acl or rewrite stops the probes."),
-			e.editCorefile(r, "")},
+	return []fault{func(g group) finding.Finding {
+		return finding.Finding{
+			Code: finding.ForwardLoop, Severity: finding.Warning, Evidence: []string{e.quoteLog(line)},
+			Message: fmt.Sprintf("Suspected forwarding loop on %s for zone %q: queries seem to come back, but loopguard's probes do not, so nothing is diverted.", g.where(), groups[1]),
+			Fix: append([]string{finding.Note("Check whether the upstream in the log line forwards to cluster DNS, and whether a template, acl or rewrite stops the probes.")},
+				e.editCorefile(r, "")...),
+		}
 	}}
 }
 
@@ -194,28 +201,24 @@ func (e exam) parseFatalLoop(r *survey.Replica, log survey.Log) (loop, bool) {
 	return l, true
 }
 
-// fatalLoop reports a replica that stock loop keeps down.
-func (e exam) fatalLoop(r *survey.Replica) *finding.Finding {
+// exitOverLoop returns the loop over which stock loop keeps a pod down.
+func (e exam) exitOverLoop(r *survey.Replica) (loop, bool) {
 	l, found := e.parseFatalLoop(r, r.Log.Value)
 	if !found && !r.Ready() && !hasLoopguard(r) && e.justStarted(r) { // it has not got as far as its next exit
 		l, found = e.parseFatalLoop(r, r.Previous.Value)
 	}
-	if !found {
-		return nil
-	}
 	if r.Status.RestartCount > 0 {
 		l.evidence = append(l.evidence, finding.Count(int(r.Status.RestartCount), "restart"))
 	}
-	f := e.loopFinding(r, l, finding.Error, fmt.Sprintf("Forwarding loop on node %s: queries for zone %q come back to this replica, so the loop plugin makes CoreDNS exit.", r.Pod.Spec.NodeName, l.zone))
-	return &f
+	return l, found
 }
 
 // earlierFatalLoop covers a restart that got past loop by luck: it probes only once, through one upstream.
-func (e exam) earlierFatalLoop(r *survey.Replica) []finding.Finding {
+func (e exam) earlierFatalLoop(r *survey.Replica) []fault {
 	l, found := e.parseFatalLoop(r, r.Previous.Value)
 	if !found || changedSince(r, l.logged.Time) {
 		return nil
 	}
-	return []finding.Finding{e.loopFinding(r, l, finding.Warning, fmt.Sprintf("The previous container on node %s exited over a forwarding loop for zone %q. "+
-		"This one has the same Corefile and resolv.conf, so the loop may still be there.", r.Pod.Spec.NodeName, l.zone))}
+	return []fault{e.loopFault(r, l, finding.Warning, "Earlier forwarding loop", fmt.Sprintf("the previous container exited over one for zone %q. "+
+		"This one has the same Corefile and resolv.conf, so the loop may still be there.", l.zone))}
 }

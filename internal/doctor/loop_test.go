@@ -32,11 +32,15 @@ func TestLoopsOnStock(t *testing.T) {
 			[]string{"is /etc/resolv.conf; it should be /run/systemd/resolve/resolv.conf", "kubectl -n kube-system delete pod a\n"}},
 		"fatal, with resolvConf already right": {func(c cluster) {
 			c.crash(fatalLine)
-			c.KubeletResolvConf = func(string) (string, error) { return "/run/systemd/resolve/resolv.conf", nil }
-		}, loopError, []string{"as it should be"}},
+			c.Kubelets.Value[0].ResolvConf = new("/run/systemd/resolve/resolv.conf")
+		}, loopError, []string{"as it should be", "Take the looping address out"}},
+		"fatal, halfway through the fix": {func(c cluster) {
+			c.crash(fatalLine)
+			c.Kubelets.Value[0].ResolvConf, c.Kubelets.Value[0].Started = new("/run/systemd/resolve/resolv.conf"), now
+		}, loopError, []string{"Fix:\n    # Recreate the pod. If the new one loops too, run doctor again.\n    kubectl -n kube-system delete pod a\n\n"}},
 		"fatal, and the kubelet is out of reach": {func(c cluster) {
 			c.crash(fatalLine)
-			c.KubeletResolvConf = func(string) (string, error) { return "", errors.New("nodes is forbidden") }
+			c.Kubelets.Value, c.Kubelets.Err = nil, errors.New("nodes is forbidden")
 		}, []string{"error forward-loop", "warning check-skipped"}, []string{"get nodes/proxy"}},
 		"fatal, by the Corefile": {func(c cluster) {
 			c.setCorefile(".:53 {\nloop\nforward . 192.0.2.1\n}")
@@ -78,8 +82,7 @@ func TestLoopsOnStock(t *testing.T) {
 		}},
 		"only refusals": {func(c cluster) {
 			c.metrics(dialled, `coredns_proxy_request_duration_seconds{to="192.0.2.1:53",rcode="REFUSED"} 5`)
-		},
-			[]string{"warning no-upstream"}, nil},
+		}, []string{"error no-upstream"}, nil},
 		"a dnsmasq on a node": {func(c cluster) {
 			c.Nodes.Value[0].Status.Addresses = []corev1.NodeAddress{{Address: "192.0.2.1"}}
 			c.log(0, timedOut("a.test.", "192.0.2.1:53"))

@@ -1,23 +1,29 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 
-	"github.com/loopguard/loopguard/internal/check"
 	"github.com/loopguard/loopguard/internal/dnsname"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 	"github.com/loopguard/loopguard/internal/logline"
 )
 
+func init() {
+	register(analyzer{
+		name: "missing upstreams", replica: exam.missingUpstreams,
+		uses: []*input{logInput, previousLogInput, metricsInput, corefileInput, kubeletsInput},
+	})
+}
+
 var noServersLine = regexp.MustCompile(`^plugin/forward: (no nameservers found|no valid upstream addresses)`)
 
-func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
+func (e exam) missingUpstreams(r *survey.Replica) []fault {
 	if line, found := crashLog(r).Last(noServersLine); found != nil {
-		return []finding.Finding{e.noUpstream(r, ".", finding.Error, "so CoreDNS exits at start", e.quoteLog(line))}
+		return []fault{e.noUpstream(r, ".", finding.Error, "so CoreDNS exits at start", e.quoteLog(line))}
 	}
 	if !r.Running() {
 		return nil
@@ -27,9 +33,9 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 		if !found || line.Get("state") == logline.Ended || line.Get("serving") == logline.ServingUnused {
 			return nil
 		}
-		return []finding.Finding{e.guardHasNoUpstream(r, line.Get("zone"), line.Get("serving") == logline.ServingFallback, e.quoteLog(line.quote()))}
+		return []fault{e.guardHasNoUpstream(r, line.Get("zone"), line.Get("serving") == logline.ServingFallback, e.quoteLog(line.quote()))}
 	}
-	var findings []finding.Finding
+	var faults []fault
 	loops, reported := provenLoops(r), outages(r)
 	for _, sample := range r.Metrics.Value[metricPrefix+"usable_upstreams"] {
 		zone := sample.Labels["zone"]
@@ -43,33 +49,36 @@ func (e exam) missingUpstreams(r *survey.Replica) []finding.Finding {
 		// So does an upstream that is down. A fallback that is down explains nothing here.
 		down := slices.ContainsFunc(reported, func(o outage) bool { return dnsname.Under(zone, o.zone) && !o.isFallback })
 		if !looping && !down && (fallback || sample.Value == 0) {
-			findings = append(findings, e.guardHasNoUpstream(r, zone, fallback, evidence))
+			faults = append(faults, e.guardHasNoUpstream(r, zone, fallback, evidence))
 		}
 	}
-	return findings
+	return faults
 }
 
-func (e exam) guardHasNoUpstream(r *survey.Replica, zone string, fallback bool, evidence string) finding.Finding {
+func (e exam) guardHasNoUpstream(r *survey.Replica, zone string, fallback bool, evidence string) fault {
 	if fallback {
 		return e.noUpstream(r, zone, finding.Warning, "so loopguard answers from the fallback", evidence)
 	}
 	return e.noUpstream(r, zone, finding.Error, "so loopguard answers SERVFAIL", evidence)
 }
 
-func (e exam) noUpstream(r *survey.Replica, zone string, severity finding.Severity, outcome, evidence string) finding.Finding {
-	node := r.Pod.Spec.NodeName
-	f := finding.Finding{
-		Code: finding.NoUpstream, Severity: severity, Object: podObject(r.Pod), Evidence: []string{evidence},
-		Message: fmt.Sprintf("The replica on node %s has no nameserver to forward zone %q to, %s.", node, zone, outcome),
-		Fix:     []string{finding.Note("Add a nameserver line to the file that the forward names."), e.editCorefile(r, "")},
-	}
-	if fromNode(r, loop{zone: zone}) {
-		path, err := e.resolvConfOn(node)
-		if err == nil {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("the kubelet's resolvConf on %s is %s", node, cmp.Or(path, "empty")))
+func (e exam) noUpstream(r *survey.Replica, zone string, severity finding.Severity, outcome, evidence string) fault {
+	return func(g group) finding.Finding {
+		f := finding.Finding{
+			Code: finding.NoUpstream, Severity: severity, Evidence: []string{evidence},
+			Message: fmt.Sprintf("%s has no nameserver to forward zone %q to, %s.", g.subject(), zone, outcome),
 		}
-		f.Fix = []string{finding.Note("On node %s, add a line \"nameserver ADDRESS\" to %s, or set the kubelet's resolvConf to a file that has one. Then, from here:",
-			node, cmp.Or(path, check.SystemResolvConf)), e.recreate(r)}
+		if severity == finding.Error {
+			f.Fix = e.otherUpstream(g, r, zone, netip.AddrPort{}, false)
+		}
+		if !fromNode(r, loop{zone: zone}) {
+			f.Fix = slices.Concat(f.Fix, []string{finding.Note("Add a nameserver line to the file that the forward names.")}, e.editCorefile(r, ""))
+			return f
+		}
+		f.Evidence = append(f.Evidence, e.quoteResolvConf(g[0].Pod.Spec.NodeName))
+		f.Fix = slices.Concat(f.Fix, g.onNodes(func(node string) []string {
+			return []string{finding.Note("Add a line \"nameserver ADDRESS\" to %s, or set the kubelet's resolvConf to a file that has one.", e.resolvConfOn(node))}
+		}), []string{finding.Note(thenFromHere)}, e.recreate(g))
+		return f
 	}
-	return f
 }

@@ -12,6 +12,10 @@ import (
 	"github.com/loopguard/loopguard/internal/logline"
 )
 
+func init() {
+	register(analyzer{name: "CoreDNS's permissions", replica: exam.missingPermissions, uses: []*input{permissionsInput, corefileInput, logInput}})
+}
+
 // The API server's refusal, as client-go logs it.
 var refusal = regexp.MustCompile(`cannot (list|watch) resource \\?"([a-z]+)\\?" in API group \\?"([a-z0-9.-]*)\\?"`)
 
@@ -37,7 +41,7 @@ func (e exam) loggedRefusals(r *survey.Replica) (refused []survey.Permission) {
 	return refused
 }
 
-func (e exam) missingPermissions(r *survey.Replica) []finding.Finding {
+func (e exam) missingPermissions(r *survey.Replica) []fault {
 	denied, severity := r.Denied.Value, finding.Error
 	proof := "the API server confirms it (SubjectAccessReview)"
 	logged := e.loggedRefusals(r)
@@ -68,10 +72,10 @@ func (e exam) missingPermissions(r *survey.Replica) []finding.Finding {
 			e.kubectl("create", "clusterrole", role, "--verb=list,watch", "--resource="+resource)+apply,
 			e.kubectl("create", "clusterrolebinding", role, "--clusterrole="+role, "--serviceaccount="+e.Namespace+":"+account)+apply)
 	}
-	return []finding.Finding{{
+	return []fault{same(finding.Finding{
 		Code: finding.RBACMissing, Severity: severity, Object: "ServiceAccount " + e.Namespace + "/" + account,
 		Message:  "The kubernetes plugin cannot sync, now or after its next restart: it has " + strings.Join(gaps, "; ") + ".",
 		Evidence: []string{proof},
 		Fix:      fix,
-	}}
+	})}
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/loopguard/loopguard/internal/doctor/survey"
@@ -52,6 +53,12 @@ func crashLog(r *survey.Replica) survey.Log {
 		return r.Previous.Value
 	}
 	return nil
+}
+
+// hasOpenPorts is false for a replica that is down or going down. That has a finding already, and a failed port-forward adds nothing.
+func hasOpenPorts(r *survey.Replica) bool {
+	log := r.Log.Value
+	return r.Ready() && (len(log) == 0 || !isStartError(log[len(log)-1].Text) && !strings.HasPrefix(log[len(log)-1].Text, "[FATAL] ")) || survey.IsForbidden(r.Metrics.Err)
 }
 
 var startError = regexp.MustCompile(`^(plugin/\w+: |\S+:\d+ - |cannot serve |error inspecting server blocks|loading Caddyfile|Listen: )`)

@@ -26,34 +26,33 @@ var (
 )
 
 // ownAddressLoop finds the loop that stock loop misses: its probe is lost while the pod is not yet behind the Service.
-func (e exam) ownAddressLoop(r *survey.Replica) *finding.Finding {
+func (e exam) ownAddressLoop(r *survey.Replica) []fault {
 	if _, forward := forwardFor(r.Config(), "."); forward == nil || !readsResolvConf(forward) {
 		return nil
 	}
 	for _, upstream := range e.resolvConfServers(r) {
 		if e.leadsBack(r, upstream, ".") {
-			message := fmt.Sprintf("Forwarding loop on node %s: this replica's resolv.conf names %s, which leads back to cluster DNS, so outside names fail.", r.Pod.Spec.NodeName, upstream.Addr())
 			evidence := e.stormEvidence(r)
 			if len(evidence) > 0 {
-				message += " Its log shows the query storm of a suspected loop."
+				evidence = append([]string{"its log shows the query storm of a suspected loop"}, evidence...)
 			}
 			if slices.Contains(observedUpstreams(r), upstream) {
 				evidence = append(evidence, fmt.Sprintf("its log or metrics show queries forwarded to %s", upstream))
 			}
-			f := e.loopFinding(r, loop{upstream: upstream, zone: ".", evidence: evidence}, finding.Error, message)
-			return &f
+			return []fault{e.loopFault(r, loop{upstream: upstream, zone: ".", evidence: evidence}, finding.Error, "Forwarding loop",
+				fmt.Sprintf("the replica's resolv.conf names %s, which leads back to cluster DNS, so outside names fail.", upstream.Addr()))}
 		}
 	}
 	return nil
 }
 
-func (e exam) storm(r *survey.Replica) []finding.Finding {
+func (e exam) storm(r *survey.Replica) []fault {
 	evidence := e.stormEvidence(r)
 	if len(evidence) == 0 {
 		return nil
 	}
-	return []finding.Finding{e.loopFinding(r, loop{upstream: e.likeliestUpstream(r, "."), zone: ".", evidence: evidence}, finding.Warning,
-		fmt.Sprintf("Suspected forwarding loop on node %s: the log shows a storm of forwarded queries. A dead upstream under heavy load looks much the same.", r.Pod.Spec.NodeName))}
+	return []fault{e.loopFault(r, loop{upstream: e.likeliestUpstream(r, "."), zone: ".", evidence: append(evidence, unguarded(r, "forward")...)}, finding.Warning,
+		"Suspected forwarding loop", "the log shows a storm of forwarded queries. A dead upstream under heavy load looks much the same.")}
 }
 
 func (e exam) stormEvidence(r *survey.Replica) []string {
@@ -69,7 +68,7 @@ func (e exam) stormEvidence(r *survey.Replica) []string {
 	if line, copies := mostRepeated(log, observedUpstreams(r)); copies >= stormCopies {
 		evidence = append(evidence, fmt.Sprintf("%d lines for one question within %s, such as this %s", copies, stormSpan, e.quoteLog(line)))
 	}
-	if ended := r.Status.LastTerminationState.Terminated; len(evidence) > 0 && ended != nil && ended.Reason == "OOMKilled" {
+	if len(evidence) > 0 && r.OutOfMemory() != nil {
 		evidence = append(evidence, "the previous container ran out of memory")
 	}
 	return evidence

@@ -17,6 +17,13 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
+func init() {
+	register(analyzer{
+		name: "the servers of volumes", cluster: exam.volumes,
+		uses: []*input{volumesInput, pendingPodsInput, mountEventsInput, servicesInput, daemonSetsInput, corefileInput},
+	})
+}
+
 var resolveFailure = regexp.MustCompile(`(?i)failed to resolve|could not resolve|cannot resolve|name or service not known|name resolution|no such host|unknown host|server name not found`)
 
 // mount is a volume whose server is named rather than numbered.

@@ -12,32 +12,40 @@ type Code string
 
 // The codes.
 const (
-	ForwardLoop           Code = "forward-loop"
-	NoUpstream            Code = "no-upstream"
-	ForwardUnguarded      Code = "forward-unguarded"
-	ForwardShadowed       Code = "forward-shadowed"
-	ResolvConfLine        Code = "resolv-conf-line"
-	CorefileInvalid       Code = "corefile-invalid"
-	APIUnsynced           Code = "api-unsynced"
-	APIStale              Code = "api-stale"
-	APIFallback           Code = "api-fallback"
-	RBACMissing           Code = "rbac-missing"
-	StaleAnswer           Code = "stale-answer"
-	NoEndpoints           Code = "no-endpoints"
-	ReplicasColocated     Code = "replicas-colocated"
-	NoDisruptionBudget    Code = "no-disruption-budget"
-	DaemonSetUnscheduled  Code = "daemonset-unscheduled"
-	NodeCannotResolve     Code = "node-cannot-resolve"
-	ImageCorefileMismatch Code = "image-corefile-mismatch"
-	KubeadmUpgradeHazard  Code = "kubeadm-upgrade-hazard"
-	CheckSkipped          Code = "check-skipped"
+	ForwardLoop             Code = "forward-loop"
+	NoUpstream              Code = "no-upstream"
+	ForwardUnguarded        Code = "forward-unguarded"
+	ForwardShadowed         Code = "forward-shadowed"
+	ResolvConfLine          Code = "resolv-conf-line"
+	CorefileInvalid         Code = "corefile-invalid"
+	APIUnsynced             Code = "api-unsynced"
+	APIStale                Code = "api-stale"
+	APIFallback             Code = "api-fallback"
+	RBACMissing             Code = "rbac-missing"
+	StaleAnswer             Code = "stale-answer"
+	NoEndpoints             Code = "no-endpoints"
+	ReplicasColocated       Code = "replicas-colocated"
+	NoDisruptionBudget      Code = "no-disruption-budget"
+	DaemonSetUnscheduled    Code = "daemonset-unscheduled"
+	NodeCannotResolve       Code = "node-cannot-resolve"
+	ImageCorefileMismatch   Code = "image-corefile-mismatch"
+	KubeadmUpgradeHazard    Code = "kubeadm-upgrade-hazard"
+	SlowUpstream            Code = "slow-upstream"
+	ClientPath              Code = "client-path"
+	ServiceMisrouted        Code = "service-misrouted"
+	NetworkPolicy           Code = "network-policy"
+	DisruptionBudgetOverlap Code = "disruption-budget-overlap"
+	OutOfMemory             Code = "out-of-memory"
+	ClusterDomainMismatch   Code = "cluster-domain-mismatch"
+	CheckSkipped            Code = "check-skipped"
 )
 
 // Codes lists every code, causes before their symptoms.
 var Codes = []Code{
-	CorefileInvalid, ImageCorefileMismatch, ForwardLoop, NoUpstream, RBACMissing, APIUnsynced, APIStale, APIFallback, StaleAnswer,
-	NoEndpoints, NodeCannotResolve, DaemonSetUnscheduled, ForwardShadowed, ResolvConfLine, ForwardUnguarded,
-	ReplicasColocated, NoDisruptionBudget, KubeadmUpgradeHazard, CheckSkipped,
+	CorefileInvalid, ImageCorefileMismatch, ForwardLoop, OutOfMemory, NetworkPolicy, NoUpstream, RBACMissing, APIUnsynced, APIStale, APIFallback,
+	StaleAnswer, ClusterDomainMismatch, ServiceMisrouted, NoEndpoints, ClientPath, SlowUpstream,
+	NodeCannotResolve, DaemonSetUnscheduled, ForwardShadowed, ResolvConfLine, ForwardUnguarded,
+	ReplicasColocated, NoDisruptionBudget, DisruptionBudgetOverlap, KubeadmUpgradeHazard, CheckSkipped,
 }
 
 // Severity says how bad a finding is.
@@ -50,7 +58,8 @@ const (
 	Info    Severity = "info"
 )
 
-var worstFirst = []Severity{Error, Warning, Info}
+// Severities lists them, worst first.
+var Severities = []Severity{Error, Warning, Info}
 
 // Finding is one fault. Its strings may hold any text: printing makes each of them one harmless line.
 type Finding struct {
@@ -77,13 +86,18 @@ func Sorted(findings []Finding) []Finding {
 	}
 	slices.SortStableFunc(unique, func(a, b Finding) int {
 		return cmp.Or(
-			slices.Index(worstFirst, a.Severity)-slices.Index(worstFirst, b.Severity),
+			slices.Index(Severities, a.Severity)-slices.Index(Severities, b.Severity),
 			slices.Index(Codes, a.Code)-slices.Index(Codes, b.Code))
 	})
 	return unique
 }
 
 // HasError reports whether any finding is an error.
-func HasError(findings []Finding) bool {
-	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity == Error })
+func HasError(findings []Finding) bool { return Reaches(findings, Error) }
+
+// Reaches reports whether any finding has this severity or a worse one.
+func Reaches(findings []Finding, severity Severity) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool {
+		return slices.Index(Severities, f.Severity) <= slices.Index(Severities, severity)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -13,6 +14,15 @@ type Report struct {
 	Title    string
 	Table    [][]string // the first row is the header
 	Findings []Finding
+	Scope    string // how far an all-clear goes
+	ignored  int
+}
+
+// Without leaves out the findings with these codes. The text still says how many there were.
+func (r Report) Without(codes []Code) Report {
+	kept := slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return slices.Contains(codes, f.Code) })
+	r.Findings, r.ignored = kept, r.ignored+len(r.Findings)-len(kept)
+	return r
 }
 
 // Entry is a finding as it appears in JSON.
@@ -72,6 +82,12 @@ func (r Report) WriteText(w io.Writer, colour bool) error {
 			fmt.Fprintf(&out, "    %s\n", Clean(line))
 		}
 		out.WriteString("\n")
+	}
+	if r.Scope != "" && !HasError(r.Findings) {
+		fmt.Fprintln(&out, Clean(r.Scope))
+	}
+	if r.ignored > 0 {
+		fmt.Fprintf(&out, "--ignore hides %s.\n", Count(r.ignored, "finding"))
 	}
 	_, err := fmt.Fprintln(w, out.String()+r.summary())
 	return err

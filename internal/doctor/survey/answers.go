@@ -2,13 +2,11 @@ package survey
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -118,23 +116,6 @@ func (s *surveyor) hasChanged(ctx context.Context, service *corev1.Service) bool
 	return current.UID != service.UID || current.Spec.ClusterIP != service.Spec.ClusterIP
 }
 
-func (s *surveyor) dnsPort(r *Replica) string {
-	if service := s.snapshot.Service.Value; service != nil {
-		for _, port := range service.Spec.Ports {
-			target := port.TargetPort.IntVal
-			for _, named := range r.Container.Ports {
-				if named.Name != "" && named.Name == port.TargetPort.StrVal {
-					target = named.ContainerPort
-				}
-			}
-			if port.Port == 53 && target != 0 {
-				return strconv.Itoa(int(target))
-			}
-		}
-	}
-	return "53"
-}
-
 // sample picks Services that the block must know: the newest, and some of every age.
 func sample(services []corev1.Service, config *check.Config, block *check.Block, zone string) ([]Answer, error) {
 	d := block.Find("kubernetes")
@@ -192,11 +173,10 @@ func exchange(stream io.ReadWriter, questions []Answer, dnssecOK bool) ([]Answer
 		}
 		query := new(dns.Msg).SetQuestion(question.Name, qtype).SetEdns0(dns.DefaultMsgSize, dnssecOK)
 		query.Id, query.CheckingDisabled = uint16(id), true
-		packed, err := query.Pack()
-		if err != nil {
+		var err error
+		if frames, err = appendMessage(frames, query); err != nil {
 			return nil, err
 		}
-		frames = append(binary.BigEndian.AppendUint16(frames, uint16(len(packed))), packed...)
 	}
 	if _, err := stream.Write(frames); err != nil {
 		return nil, err
@@ -219,17 +199,4 @@ func exchange(stream io.ReadWriter, questions []Answer, dnssecOK bool) ([]Answer
 		}
 	}
 	return answers, nil
-}
-
-func readMessage(stream io.Reader) (*dns.Msg, error) {
-	var length uint16
-	if err := binary.Read(stream, binary.BigEndian, &length); err != nil {
-		return nil, err
-	}
-	packed := make([]byte, length)
-	if _, err := io.ReadFull(stream, packed); err != nil {
-		return nil, err
-	}
-	message := new(dns.Msg)
-	return message, message.Unpack(packed)
 }

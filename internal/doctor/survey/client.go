@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +27,11 @@ const (
 
 // ErrTruncated comes with the part of a list that was read.
 var ErrTruncated = fmt.Errorf("there are more than %d, and only those were read", pageSize*maxPages)
+
+// IsForbidden also knows a refused port-forward, which has no status.
+func IsForbidden(err error) bool {
+	return err != nil && (apierrors.IsForbidden(err) || strings.Contains(err.Error(), "is forbidden"))
+}
 
 type client struct {
 	kubernetes.Interface

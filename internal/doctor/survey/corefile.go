@@ -22,15 +22,18 @@ import (
 // ErrNoCorefile means that the pod's ConfigMap, or its key, does not exist.
 var ErrNoCorefile = errors.New("the Corefile does not exist")
 
+const corefileField = "metadata.annotations['" + check.CorefileAnnotation + "']"
+
 // Corefile is what a replica would read if it started now.
 type Corefile struct {
 	Config     *check.Config
 	Name       string // as in findings
 	Path, Text string
-	Keys       map[string][]string // of each ConfigMap that was looked into
-	ConfigMaps map[string]string   // the ConfigMap of each file, by its Name
-	Changed    time.Time           // when any of them was last written; zero if that is not known
-	Unread     []error             // why ConfigMaps with imports could not be read
+	Keys       map[string][]string          // of each ConfigMap that was looked into
+	ConfigMaps map[string]string            // the ConfigMap of each file, by its Name
+	Metadata   map[string]metav1.ObjectMeta // of each ConfigMap
+	Changed    time.Time                    // when any of them was last written; zero if that is not known
+	Unread     []error                      // why ConfigMaps with imports could not be read
 }
 
 func (s *surveyor) configMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
@@ -45,7 +48,9 @@ func (s *surveyor) readCorefile(ctx context.Context, r *Replica) (*Corefile, err
 
 // LoadCorefile reads a container's Corefile from the ConfigMaps and annotations that it mounts.
 func LoadCorefile(pod *corev1.Pod, container *corev1.Container, configMap func(name string) (*corev1.ConfigMap, error)) (*Corefile, error) {
-	m := &mounts{pod: pod, container: container, configMap: configMap, corefile: &Corefile{ConfigMaps: map[string]string{}, Keys: map[string][]string{}}}
+	m := &mounts{pod: pod, container: container, configMap: configMap, corefile: &Corefile{
+		ConfigMaps: map[string]string{}, Keys: map[string][]string{}, Metadata: map[string]metav1.ObjectMeta{},
+	}}
 	location := cmp.Or(flagValue(container, "conf"), "Corefile")
 	if !path.IsAbs(location) {
 		location = path.Join("/", container.WorkingDir, location)
@@ -135,7 +140,7 @@ func (m *mounts) volume(name string) (map[string]check.Source, bool) {
 // annotations finds the Corefile of loopguard's chart, which is as old as its pod.
 func (m *mounts) annotations(items []corev1.DownwardAPIVolumeFile, files map[string]check.Source) bool {
 	for _, item := range items {
-		if item.FieldRef == nil || item.FieldRef.FieldPath != "metadata.annotations['"+check.CorefileAnnotation+"']" {
+		if item.FieldRef == nil || item.FieldRef.FieldPath != corefileField {
 			return false
 		}
 		owner := cmp.Or(metav1.GetControllerOf(m.pod), &metav1.OwnerReference{Kind: "Pod", Name: m.pod.Name})
@@ -164,6 +169,7 @@ func (m *mounts) project(name string, items []corev1.KeyToPath, files map[string
 	}
 	m.undated = m.undated || len(configMap.ManagedFields) == 0
 	m.changedAt(lastChange(configMap.ObjectMeta))
+	m.corefile.Metadata[name] = configMap.ObjectMeta
 	contents := map[string][]byte{}
 	maps.Copy(contents, configMap.BinaryData)
 	for key, text := range configMap.Data {

@@ -19,6 +19,7 @@ const maxMetricsBytes = 16 << 20
 type Sample struct {
 	Labels map[string]string
 	Value  float64
+	UpTo   map[float64]float64 // of a histogram: the count up to each bound
 }
 
 // Metrics are a replica's series, by metric name.
@@ -34,8 +35,11 @@ func ParseMetrics(text []byte) (Metrics, error) {
 	metrics := Metrics{}
 	for name, family := range families {
 		for _, m := range family.GetMetric() {
-			sample := Sample{Labels: map[string]string{}}
+			sample := Sample{Labels: map[string]string{}, UpTo: map[float64]float64{}}
 			sample.Value = m.GetGauge().GetValue() + m.GetCounter().GetValue() + m.GetUntyped().GetValue() + float64(m.GetHistogram().GetSampleCount())
+			for _, bucket := range m.GetHistogram().GetBucket() {
+				sample.UpTo[bucket.GetUpperBound()] = float64(bucket.GetCumulativeCount())
+			}
 			for _, label := range m.GetLabel() {
 				sample.Labels[label.GetName()] = label.GetValue()
 			}

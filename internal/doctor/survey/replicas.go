@@ -21,21 +21,48 @@ var ErrNoMetrics = errors.New("the Corefile has no prometheus line")
 
 func (s *surveyor) readReplicas(ctx context.Context) {
 	pods := list[corev1.Pod](ctx, s.client, s.CoreV1().Pods(s.snapshot.Namespace).List, metav1.ListOptions{LabelSelector: s.selector()})
-	pods.Value = slices.DeleteFunc(pods.Value, func(pod corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
-	})
+	pods.Value = slices.DeleteFunc(pods.Value, hasEnded)
 	s.snapshot.Pods = pods
 	chosen := mostTelling(pods.Value, s.options.MaxReplicas)
 	s.options.Progress(fmt.Sprintf("Reading the logs, metrics and answers of %s", finding.Count(len(chosen), "replica")))
 	var group sync.WaitGroup
+	group.Go(func() { s.snapshot.Kubelets = read(s.readKubelets(ctx, chosen)) })
 	for _, pod := range chosen {
-		replica := &Replica{Pod: pod, Container: dnsContainer(pod)}
+		replica := newReplica(pod)
 		s.snapshot.Replicas = append(s.snapshot.Replicas, replica)
 		if replica.Container != nil {
 			group.Go(func() { s.inspect(ctx, replica) })
 		}
 	}
+	if slices.ContainsFunc(s.snapshot.Replicas, func(r *Replica) bool { return r.OutOfMemory() != nil }) {
+		s.snapshot.EndpointCount = s.countEndpoints(ctx)
+	}
 	group.Wait()
+}
+
+func hasEnded(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+}
+
+func hasRestarted(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.RestartCount > 0 })
+}
+
+func newReplica(pod *corev1.Pod) *Replica {
+	r := &Replica{Pod: pod}
+	if container := dnsContainer(pod); container != nil {
+		r.use(container)
+	}
+	return r
+}
+
+func (r *Replica) use(container *corev1.Container) {
+	r.Container = container
+	for _, status := range r.Pod.Status.ContainerStatuses {
+		if status.Name == container.Name {
+			r.Status = status
+		}
+	}
 }
 
 // mostTelling picks pods in trouble first, but keeps a healthy one to compare them with.
@@ -46,7 +73,7 @@ func mostTelling(pods []corev1.Pod, limit int) []*corev1.Pod {
 			return 0
 		case !IsReady(pod):
 			return 3
-		case slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.RestartCount > 0 }):
+		case hasRestarted(pod):
 			return 2
 		}
 		return 1
@@ -95,21 +122,20 @@ func flagValue(container *corev1.Container, name string) string {
 	return ""
 }
 
-func (s *surveyor) inspect(ctx context.Context, r *Replica) {
-	for _, status := range r.Pod.Status.ContainerStatuses {
-		if status.Name == r.Container.Name {
-			r.Status = status
-		}
-	}
-	var group sync.WaitGroup
-	defer group.Wait()
-	hasEnded := r.Status.LastTerminationState.Terminated != nil
-	if r.Running() || hasEnded || r.Status.State.Terminated != nil {
+func (s *surveyor) readLogs(ctx context.Context, r *Replica, group *sync.WaitGroup) {
+	hasExited := r.Status.LastTerminationState.Terminated != nil
+	if r.Running() || hasExited || r.Status.State.Terminated != nil {
 		group.Go(func() { r.Log = read(s.readLog(ctx, r, false)) })
 	}
-	if r.Running() && hasEnded {
+	if r.Running() && hasExited {
 		group.Go(func() { r.Previous = read(s.readLog(ctx, r, true)) })
 	}
+}
+
+func (s *surveyor) inspect(ctx context.Context, r *Replica) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	s.readLogs(ctx, r, &group)
 	r.Corefile = read(s.readCorefile(ctx, r))
 	group.Go(func() { r.Denied = read(s.deniedPermissions(ctx, r)) })
 	if !r.Running() {

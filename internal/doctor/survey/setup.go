@@ -61,18 +61,20 @@ func TakeSetup(ctx context.Context, config *rest.Config, options Options) (*Setu
 		setup.Budgets = list[policyv1.PodDisruptionBudget](ctx, c, s.PolicyV1().PodDisruptionBudgets(setup.Namespace).List, all)
 	})
 	group.Go(func() {
-		setup.Nodes = list[corev1.Node](ctx, c, s.CoreV1().Nodes().List, all)
+		setup.Nodes = s.nodes()
 		setup.Kubelet = read(s.anyKubelet(ctx, setup.Nodes))
 	})
-	group.Go(func() {
-		found := list[discoveryv1.EndpointSlice](ctx, c, s.DiscoveryV1().EndpointSlices("").List, all)
-		for _, slice := range found.Value {
-			setup.Endpoints.Value += len(slice.Endpoints)
-		}
-		setup.Endpoints.Err = found.Err
-	})
+	group.Go(func() { setup.Endpoints = s.countEndpoints(ctx) })
 	group.Wait()
 	return setup, nil
+}
+
+func (s *surveyor) countEndpoints(ctx context.Context) Read[int] {
+	found, count := list[discoveryv1.EndpointSlice](ctx, s.client, s.DiscoveryV1().EndpointSlices("").List, metav1.ListOptions{}), 0
+	for _, slice := range found.Value {
+		count += len(slice.Endpoints)
+	}
+	return read(count, found.Err)
 }
 
 // IsChart reports whether an object with these labels belongs to loopguard's chart.

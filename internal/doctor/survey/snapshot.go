@@ -1,14 +1,18 @@
-// Package survey reads what doctor judges. It changes nothing, and a read that fails costs only its own result.
+// Package survey reads what doctor judges. A read that fails costs only its own result.
+// It changes nothing, but for the pods that a probe makes and deletes.
 package survey
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -40,6 +44,7 @@ type Snapshot struct {
 	Budgets     Read[[]policyv1.PodDisruptionBudget]
 	DaemonSets  Read[[]DaemonSet]
 
+	NodeCaches      []*Replica // NodeLocal DNSCache's pods that are in trouble, with only their logs
 	NamedDaemonSets []NamedDaemonSet
 	Kubeadm         Read[*Kubeadm] // nil unless kubeadm manages CoreDNS
 
@@ -50,8 +55,13 @@ type Snapshot struct {
 	PendingPods Read[[]corev1.Pod]
 	MountEvents Read[[]corev1.Event]
 
-	// KubeletResolvConf asks a node's kubelet. It is a function since only a fault needs the answer.
-	KubeletResolvConf func(node string) (string, error)
+	Policies      Read[[]networkingv1.NetworkPolicy]
+	Kubelets      Read[[]Kubelet] // of the replicas' nodes
+	APIAddresses  Read[[]string]  // the API server's own, as HOST:PORT
+	EndpointCount Read[int]       // read only if a replica has run out of memory
+
+	OutsideName string       // outside queries are for names below it
+	Probe       Read[*Probe] // nil unless it was asked for
 }
 
 // ServiceAddresses returns the cluster DNS addresses.
@@ -73,6 +83,17 @@ type Replica struct {
 	Metrics   Read[Metrics]
 	Answers   Read[[]Answer]
 	Denied    Read[[]Permission] // what its kubernetes plugin needs and lacks
+	Trial     Read[*Trial]       // nil unless the plan has one
+}
+
+// OutOfMemory returns the container's last end, if it was killed for want of memory.
+func (r *Replica) OutOfMemory() *corev1.ContainerStateTerminated {
+	ended := cmp.Or(r.Status.State.Terminated, r.Status.LastTerminationState.Terminated)
+	// With a very low limit, the runtime reports a start error.
+	if ended != nil && (ended.Reason == "OOMKilled" || strings.Contains(ended.Message, "OOM-killed")) {
+		return ended
+	}
+	return nil
 }
 
 // Running reports whether the CoreDNS container runs now.

@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,6 +31,9 @@ type Options struct {
 	Service     string   // empty to search for it
 	DaemonSets  []string // NAME or NAMESPACE/NAME
 	MaxReplicas int
+	OutsideName string
+	Probe       *ProbeOptions // nil for no probe
+	Plan        func(*Snapshot) Plan
 	Progress    func(step string)
 }
 
@@ -39,12 +43,12 @@ type surveyor struct {
 	snapshot *Snapshot
 
 	services   func() Read[[]corev1.Service]
+	nodes      func() Read[[]corev1.Node]
 	roles      func() Read[[]rbacv1.ClusterRole]
 	bindings   func() Read[[]rbacv1.ClusterRoleBinding]
 	configMaps memo[[2]string, *corev1.ConfigMap]
 	reviews    memo[review, bool]
 	rereads    memo[[2]string, *corev1.Service]
-	kubelets   memo[string, string]
 }
 
 // Take reads the cluster. It fails only if the API server does not answer or rejects the
@@ -55,7 +59,14 @@ func Take(ctx context.Context, config *rest.Config, options Options) (*Snapshot,
 		return nil, err
 	}
 	s.readAll(ctx)
-	s.snapshot.Now = s.now()
+	s.snapshot.Now, s.snapshot.OutsideName = s.now(), options.OutsideName
+	plan := options.Plan(s.snapshot)
+	var group sync.WaitGroup
+	group.Go(func() { s.runTrials(ctx, plan) })
+	if options.Probe != nil {
+		s.snapshot.Probe = read(s.probe(ctx, plan))
+	}
+	group.Wait()
 	return s.snapshot, nil
 }
 
@@ -75,9 +86,9 @@ func start(ctx context.Context, config *rest.Config, options Options) (*surveyor
 	s.bindings = sync.OnceValue(func() Read[[]rbacv1.ClusterRoleBinding] {
 		return list[rbacv1.ClusterRoleBinding](ctx, c, c.RbacV1().ClusterRoleBindings().List, metav1.ListOptions{})
 	})
-	s.snapshot.KubeletResolvConf = func(node string) (string, error) {
-		return s.kubelets.get(node, func() (string, error) { return s.kubeletResolvConf(ctx, node) })
-	}
+	s.nodes = sync.OnceValue(func() Read[[]corev1.Node] {
+		return list[corev1.Node](ctx, c, c.CoreV1().Nodes().List, metav1.ListOptions{})
+	})
 	options.Progress("Finding the DNS Service")
 	return s, s.findService(ctx)
 }
@@ -144,7 +155,11 @@ func (s *surveyor) readAll(ctx context.Context) {
 	s.options.Progress("Reading the cluster")
 	group.Go(func() { s.readReplicas(ctx) })
 	group.Go(func() { snapshot.Services = s.services() })
-	group.Go(func() { snapshot.Nodes = list[corev1.Node](ctx, c, core.Nodes().List, all) })
+	group.Go(func() { snapshot.Nodes = s.nodes() })
+	group.Go(func() { snapshot.APIAddresses = read(s.apiAddresses(ctx)) })
+	group.Go(func() {
+		snapshot.Policies = list[networkingv1.NetworkPolicy](ctx, c, s.NetworkingV1().NetworkPolicies("").List, all)
+	})
 	group.Go(func() { snapshot.Volumes = list[corev1.PersistentVolume](ctx, c, core.PersistentVolumes().List, all) })
 	group.Go(func() { snapshot.Kubeadm = read(s.readKubeadm(ctx)) })
 	group.Go(func() {
@@ -166,6 +181,7 @@ func (s *surveyor) readAll(ctx context.Context) {
 	group.Go(func() {
 		snapshot.Events = list[corev1.Event](ctx, c, core.Events(namespace).List, warnings)
 		snapshot.DaemonSets = s.readDaemonSets(ctx)
+		snapshot.NodeCaches = s.readNodeCaches(ctx)
 	})
 	snapshot.NamedDaemonSets = make([]NamedDaemonSet, len(s.options.DaemonSets))
 	for i, name := range s.options.DaemonSets {

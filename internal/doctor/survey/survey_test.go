@@ -51,7 +51,7 @@ func TestOneSlowOrEndlessListSparesTheRest(t *testing.T) {
 	}))
 	defer api.Close()
 
-	snapshot, err := Take(t.Context(), &rest.Config{Host: api.URL, Timeout: 2 * time.Second}, Options{MaxReplicas: 1, Progress: func(string) {}})
+	snapshot, err := Take(t.Context(), &rest.Config{Host: api.URL, Timeout: 2 * time.Second}, Options{MaxReplicas: 1, Plan: func(*Snapshot) Plan { return Plan{} }, Progress: func(string) {}})
 	require.NoError(t, err)
 	assert.Equal(t, "openshift-dns/dns-default", snapshot.Namespace+"/"+snapshot.ServiceName)
 	assert.NoError(t, snapshot.Nodes.Err)
