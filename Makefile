@@ -6,7 +6,7 @@ export CGO_ENABLED := 0
 GO_FLAGS := -trimpath -tags grpcnotrace
 
 .DEFAULT_GOAL := help
-.PHONY: help build generate demo test race-binary test-race test-system test-cluster soak fuzz bench lint clean
+.PHONY: help build generate demo test race-binary test-race test-system test-cluster cluster-faults cluster-rest soak fuzz bench lint clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-13s %s\n", $$1, $$2}'
@@ -55,8 +55,18 @@ lint: ## go vet, golangci-lint and shellcheck
 	cd coredns_build/image && go vet ./... && golangci-lint run
 	shellcheck .ci/run $$(git ls-files '*.sh')
 
+# The tests mostly wait, so two clusters run side by side. What both would build is built first.
+CLUSTER_TEST := go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 35m -v ./test/cluster/...
 test-cluster: ## The image, chart and kubectl plugin on a real cluster (root)
-	go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 35m -v ./test/cluster/...
+	go build $(GO_FLAGS) -ldflags '-s -w' -o bin/test/stock github.com/coredns/coredns
+	go build $(GO_FLAGS) -ldflags '-s -w' -o bin/test/kubectl ./cmd/kubectl-loopguard
+	$(MAKE) -j2 cluster-faults cluster-rest
+
+cluster-faults:
+	$(CLUSTER_TEST) -run '^TestDoctorOn(Stock|Ours)$$'
+
+cluster-rest:
+	$(CLUSTER_TEST) -skip '^TestDoctorOn(Stock|Ours)$$'
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -35,29 +35,35 @@ var queriesSent atomic.Int64
 // kube-proxy flushed that flow in time, which a starved machine cannot promise. See the -busy flag.
 func nextSourcePort() int { return 11000 + int(queriesSent.Add(1)%20000) }
 
-// dial connects from a host's network namespace.
-func (c *testCluster) dial(host, network, address string) (net.Conn, error) {
+// inNetworkOf runs open in a host's network namespace, where the sockets that it makes stay.
+func (c *testCluster) inNetworkOf(host string, open func() error) error {
 	namespace, err := os.Open("/run/netns/" + c.prefix + "-" + host)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer namespace.Close()
-
-	var conn net.Conn
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
 		err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
 		if err == nil {
-			dialer := net.Dialer{Timeout: queryTimeout}
-			if network == "udp" && !*busy {
-				dialer.LocalAddr = &net.UDPAddr{Port: nextSourcePort()}
-			}
-			conn, err = dialer.Dial(network, address)
+			err = open()
 		}
 		done <- err
 	}()
-	err = <-done
+	return <-done
+}
+
+// dial connects from a host.
+func (c *testCluster) dial(host, network, address string) (conn net.Conn, err error) {
+	dialer := net.Dialer{Timeout: queryTimeout}
+	if network == "udp" && !*busy {
+		dialer.LocalAddr = &net.UDPAddr{Port: nextSourcePort()}
+	}
+	err = c.inNetworkOf(host, func() (err error) {
+		conn, err = dialer.Dial(network, address)
+		return err
+	})
 	return conn, err
 }
 

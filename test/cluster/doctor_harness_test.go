@@ -10,7 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -80,23 +82,30 @@ func (d diagnosis) only(t assert.TestingT, codes ...finding.Code) {
 	assert.Zero(t, len(others), "unexpected: %s", others)
 }
 
-// paste runs a fix as an operator would: each part on the machine that its comments name.
-func (c *testCluster) paste(t *testing.T, f finding.Entry) {
-	t.Helper()
-	script := f.Fix
-	for _, node := range nodes {
-		_, rest, found := strings.Cut(script, fmt.Sprintf("# On node %s:\n", node))
-		if !found {
-			continue
-		}
-		onNode, here, _ := strings.Cut(rest, "# Then, from here:\n")
-		// These nodes have no sudo and no systemd.
-		const standIns = `sudo() { "$@"; }; systemctl() { echo "systemctl $*"; }` + "\n"
-		require.Contains(t, c.on(t, node, "sh", "-c", standIns+onNode), "systemctl restart kubelet")
-		c.restartKubelet(t, node)
-		script = here
+// all joins the fixes of every finding with one of the codes.
+func (d diagnosis) all(codes ...finding.Code) (joined finding.Entry) {
+	for _, f := range d.where(func(f finding.Entry) bool { return slices.Contains(codes, f.Code) }) {
+		joined.Code, joined.Fix = f.Code, joined.Fix+f.Fix+"\n"
 	}
-	c.on(t, "cp", "sh", "-ec", script)
+	return joined
+}
+
+// once returns a function that runs undo when it is first called, or else when the test ends.
+func once(t *testing.T, undo func()) func() {
+	undo = sync.OnceFunc(undo)
+	t.Cleanup(undo)
+	return undo
+}
+
+// firewall inserts iptables rules, each of which starts with its chain.
+func (c *testCluster) firewall(t *testing.T, host, table string, rules ...[]string) (restore func()) {
+	change := func(action string) {
+		for _, rule := range rules {
+			c.on(t, host, append([]string{"iptables", "-w", "-t", table, action}, rule...)...)
+		}
+	}
+	change("-I")
+	return once(t, func() { change("-D") })
 }
 
 // writeOnNode makes a file that lasts until the test ends.
@@ -109,7 +118,9 @@ func (c *testCluster) writeOnNode(t *testing.T, node, path, content string) {
 func doctorCorefile(lines ...string) string {
 	return `.:53 {
     errors
-    health
+    health {
+        lameduck 1s
+    }
     ready
     kubernetes cluster.local in-addr.arpa ip6.arpa {
         pods insecure
@@ -131,8 +142,19 @@ corp.example:53 {
 
 func (c *testCluster) putCorefile(t *testing.T, corefile string) {
 	c.kubectl(t, "patch", "configmap", "coredns", "-p", toJSON(t, map[string]map[string]string{"data": {"Corefile": corefile}}))
-	// A change to a pod makes the kubelet refresh its volumes now, rather than within a minute.
-	_, _ = c.tryKubectl("annotate", "--overwrite", "pods", "-l", dnsPods, fmt.Sprintf("test/corefile=%d", len(corefile)))
+	c.refreshVolumes()
+}
+
+// refreshVolumes changes the DNS pods, which makes the kubelet refresh their volumes now, rather than within a minute.
+func (c *testCluster) refreshVolumes() {
+	_, _ = c.tryKubectl("annotate", "--overwrite", "pods", "-l", dnsPods, fmt.Sprint("test/refresh=", time.Now().UnixNano()))
+}
+
+// restartWith waits until new pods run the Corefile.
+func (c *testCluster) restartWith(t *testing.T, corefile string) {
+	c.putCorefile(t, corefile)
+	c.recreateReplicas(t, nodes...)
+	c.awaitPods(t, dnsPods, 2)
 }
 
 // recreateReplicas deletes the DNS pods on the nodes, and waits until they are gone.

@@ -44,11 +44,12 @@ func TestDoctorOnTheChart(t *testing.T) {
 func (c *testCluster) doctorPermissions(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(harness.Root(), "docs", "troubleshooting.md"))
 	require.NoError(t, err)
-	roles := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)
-	require.NotNil(t, roles)
-	c.apply(t, string(roles[1]))
+	roles := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
+	require.Len(t, roles, 2, "for doctor, and for --probe")
+	c.apply(t, string(roles[0][1])+"---\n"+string(roles[1][1]))
 	t.Cleanup(func() {
 		c.kubectl(t, "delete", "--ignore-not-found", "clusterrole,clusterrolebinding,role,rolebinding", "loopguard-doctor")
+		c.kubectl(t, "-n", "default", "delete", "--ignore-not-found", "role,rolebinding", "loopguard-probe")
 	})
 
 	_, err = output(c.command("cp", harness.KubectlPlugin(t), "doctor", "--as", "operator"))
@@ -56,8 +57,8 @@ func (c *testCluster) doctorPermissions(t *testing.T) {
 
 	c.kubectl(t, "create", "clusterrolebinding", "loopguard-doctor", "--clusterrole=loopguard-doctor", "--user=operator")
 	c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		d.expect(t, finding.CheckSkipped, finding.Warning, "Its log was not checked", "pods/log")
-		d.expect(t, finding.CheckSkipped, finding.Warning, "Its metrics were not checked", "pods/portforward")
+		d.expect(t, finding.CheckSkipped, finding.Warning, "Its log could not be read", "forwarding loops", "pods/log")
+		d.expect(t, finding.CheckSkipped, finding.Warning, "Its metrics could not be read", "pods/portforward")
 		d.expect(t, finding.CheckSkipped, finding.Warning, "kubeadm's next upgrade", "read configmaps")
 		assert.NotContains(t, d.String(), "Its Corefile", "which is in the pod")
 		d.only(t, finding.CheckSkipped)
@@ -65,6 +66,14 @@ func (c *testCluster) doctorPermissions(t *testing.T) {
 
 	c.kubectl(t, "create", "rolebinding", "loopguard-doctor", "--role=loopguard-doctor", "--user=operator")
 	c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) { d.only(t) }, "--as", "operator")
+
+	c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
+		d.expect(t, finding.CheckSkipped, finding.Warning, "was not tested from nodes n1, n2", "create, get and delete pods")
+		d.only(t, finding.CheckSkipped)
+	}, "--as", "operator", "--probe")
+	c.kubectl(t, "-n", "default", "create", "rolebinding", "loopguard-probe", "--role=loopguard-probe", "--user=operator")
+	c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) { d.only(t) }, "--as", "operator", "--probe")
+	require.Empty(t, c.leftIn(t, "default"))
 }
 
 // apiRecorder is the API server on loopback, and lists the requests that it passes on.

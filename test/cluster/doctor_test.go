@@ -3,15 +3,12 @@
 package cluster
 
 import (
-	"fmt"
-	"strings"
+	"slices"
 	"testing"
 
-	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/finding"
 	"github.com/loopguard/loopguard/test/harness"
 )
@@ -19,43 +16,87 @@ import (
 // doctorRun is the cluster with stock CoreDNS or our binary in kubeadm's Deployment.
 type doctorRun struct {
 	*testCluster
-	ours bool
+	ours       bool
+	stockImage string
 }
 
-func TestDoctorOnStock(t *testing.T) { doctorRun{freshCluster(t), false}.everyFault(t) }
-func TestDoctorOnOurs(t *testing.T)  { doctorRun{freshCluster(t), true}.everyFault(t) }
+func TestDoctorOnStock(t *testing.T) { doctorRun{testCluster: freshCluster(t)}.everyFault(t) }
+func TestDoctorOnOurs(t *testing.T) {
+	doctorRun{testCluster: freshCluster(t), ours: true}.everyFault(t)
+}
 
-// everyFault goes through the steps in order, since each starts from the pods that the last one left.
+// everyFault starts each step from the healthy pods that the first one makes.
 func (r doctorRun) everyFault(t *testing.T) {
 	harness.NeedTools(t, "mount.nfs", "ps")
+	r.stockImage = r.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={..image}")
+	r.colocated(t)
+	healthy := `[{"op":"replace","path":"/spec","value":` + r.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={.spec}") + `}]`
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)
 	}{
-		{"co-located replicas and no budget", r.colocated},
+		{"a probe of a healthy cluster", r.healthyProbe},
+		{"kube-proxy, the pod network and an acl", r.clientPath},
+		{"NetworkPolicies", r.networkPolicy},
+		{"the Service's ports", r.wrongPort},
+		{"two budgets and two Deployments", r.twoBudgets},
 		{"DaemonSets and volumes", r.workloads},
+		{"a loop in the node cache", r.nodeCacheLoop},
+		{"another domain", r.otherDomain},
+		{"out of memory", r.outOfMemory},
+		{"a slow, failing or dead upstream", r.upstreams},
+		{"a loop and a dead fallback", r.deadFallback},
 		{"one node loses the API", r.apiLoss},
+		{"every replica is stale", r.allStale},
 		{"an unknown directive", r.unknownDirective},
 		{"a missing RBAC rule", r.missingRule},
 		{"the resolved stub and an empty resolv.conf", r.stubLoop},
-		{"a storm and the cluster DNS address", r.silentLoops},
+		{"a storm, the cluster DNS address and dnsPolicy", r.silentLoops},
+		{"no pods", r.providerDNS},
 	} {
-		if !t.Run(step.name, step.run) {
+		if !t.Run(step.name, func(t *testing.T) {
+			r.kubectl(t, "patch", "deployment/coredns", "--type=json", "-p", healthy)
+			r.awaitSpread(t)
+			step.run(t)
+		}) {
 			return
 		}
 	}
 }
 
-func (r doctorRun) awaitHealthy(t *testing.T) {
+// awaitSpread waits for a ready replica on each node. A rollout that was undone halfway can leave both on one.
+func (r doctorRun) awaitSpread(t *testing.T) {
+	t.Helper()
+	eventually(t, func(t *assert.CollectT) {
+		pods := r.pods(t, dnsPods)
+		for _, pod := range pods {
+			if pod.DeletionTimestamp == nil && len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].RestartCount > 0 {
+				_, _ = r.tryKubectl("delete", "pod", pod.Name, "--now")
+				require.Fail(t, pod.Name+" had crashed")
+			}
+		}
+		require.Len(t, pods, 2)
+		require.False(t, slices.ContainsFunc(pods, isUnready))
+		if !assert.Equal(t, nodes, podNodes(pods)) {
+			_, _ = r.tryKubectl("delete", "pod", pods[0].Name, "--now")
+		}
+		_, err := r.tryKubectl("rollout", "status", "deployment/coredns", "--timeout=1s")
+		assert.NoError(t, err)
+	})
+	r.awaitDNS(t)
+}
+
+func (r doctorRun) awaitHealthy(t *testing.T, args ...string) {
 	t.Helper()
 	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
 		if r.ours {
 			d.expect(t, finding.KubeadmUpgradeHazard, finding.Warning, "start version not supported", "loopguard:dev")
 			d.only(t, finding.KubeadmUpgradeHazard)
+			assert.Len(t, d, 1)
 		} else {
 			d.only(t)
 		}
-	})
+	}, args...)
 }
 
 func (r doctorRun) colocated(t *testing.T) {
@@ -66,7 +107,7 @@ func (r doctorRun) colocated(t *testing.T) {
 	}
 	r.kubectl(t, "cordon", "n2")
 	r.putCorefile(t, doctorCorefile("loop"))
-	patch := `{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":1,"containers":[{"name":"coredns","readinessProbe":{"periodSeconds":1}`
+	patch := `{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":2,"containers":[{"name":"coredns","readinessProbe":{"periodSeconds":1}`
 	if r.ours {
 		patch += `,"image":"` + r.ourImage(t) + `","env":[{"name":"LOOPGUARD_FALLBACK","value":"` + upstreamDNS + `"}]`
 	}
@@ -75,16 +116,19 @@ func (r doctorRun) colocated(t *testing.T) {
 	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
 		d.only(t, finding.NoDisruptionBudget, finding.KubeadmUpgradeHazard)
 	})
+	r.kubectl(t, "patch", "service/kube-dns", "-p", `{"spec":{"internalTrafficPolicy":"Local"}}`)
+	r.cures(t, r.awaitFinding(t, finding.ServiceMisrouted, finding.Error, "internalTrafficPolicy Local", "such nodes: n2"))
 
 	r.kubectl(t, "uncordon", "n2")
 	d := r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
 		d.expect(t, finding.ReplicasColocated, finding.Warning, "All 2 replicas are on node n1", "could take one: n2")
+		d.expect(t, finding.NoDisruptionBudget, finding.Warning)
 	})
-	r.paste(t, d.expect(t, finding.ReplicasColocated, finding.Warning))
-	r.paste(t, d.expect(t, finding.NoDisruptionBudget, finding.Warning))
-	r.awaitRollout(t, "deployment/coredns")
-	require.Equal(t, nodes, podNodes(r.awaitPods(t, dnsPods, 2)))
-	r.awaitHealthy(t)
+	r.paste(t, d.all(finding.ReplicasColocated, finding.NoDisruptionBudget), func() {
+		r.awaitRollout(t, "deployment/coredns")
+		require.Equal(t, nodes, podNodes(r.awaitPods(t, dnsPods, 2)))
+		r.awaitHealthy(t)
+	})
 
 	eventually(t, func(ct *assert.CollectT) {
 		row := ` +yes +synced +.*172.30.0.54:53.* -\n`
@@ -98,45 +142,6 @@ func (r doctorRun) colocated(t *testing.T) {
 	})
 }
 
-func (r doctorRun) apiLoss(t *testing.T) {
-	firewall := func(action string) []string {
-		return []string{"iptables", action, "INPUT", "-s", "10.244.1.0/24", "-p", "tcp", "--dport", "6443", "-j", "REJECT", "--reject-with", "tcp-reset"}
-	}
-	r.on(t, "cp", firewall("-I")...)
-	t.Cleanup(func() {
-		r.on(t, "cp", firewall("-D")...)
-		r.kubectl(t, "-n", "default", "delete", "services", "--field-selector", "metadata.name!=kubernetes")
-	})
-	// The first Service still gets through: only the replica's reply to it is rejected, which ends the watch.
-	created := 0
-	addService := func() {
-		created++
-		_, _ = r.tryKubectl("-n", "default", "create", "service", "clusterip", fmt.Sprint("late-", created), "--tcp=80")
-	}
-	cutOff, _ := r.replicaOn(t, "n1")
-	healthy, _ := r.replicaOn(t, "n2")
-	cause := "not logged"
-	if r.ours {
-		cause = "Cause: refused"
-	}
-	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		if len(d.where(func(f finding.Entry) bool { return f.Code == finding.StaleAnswer })) == 0 {
-			addService()
-		}
-		d.expect(t, finding.StaleAnswer, finding.Error, cutOff, ".default.svc.cluster.local.: it answers NXDOMAIN")
-		d.expect(t, finding.APIStale, finding.Error, cutOff, "likely on node n1", "kube-proxy")
-		d.lacks(t, finding.StaleAnswer, healthy)
-		d.lacks(t, finding.APIStale, healthy)
-	})
-
-	r.recreateReplicas(t, "n1")
-	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		d.expect(t, finding.APIUnsynced, finding.Error, "on node n1 has not synced", cause, "other nodes (n2) are in sync")
-		d.lacks(t, finding.RBACMissing, "")
-		d.lacks(t, finding.NoEndpoints, "")
-	})
-}
-
 func (r doctorRun) unknownDirective(t *testing.T) {
 	directive := "loopguard"
 	if r.ours {
@@ -146,81 +151,10 @@ func (r doctorRun) unknownDirective(t *testing.T) {
 	r.putCorefile(t, doctorCorefile(directive))
 	r.recreateReplicas(t, "n1")
 	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		d.expect(t, finding.ImageCorefileMismatch, finding.Error, "coredns[Corefile]:16", `"`+directive+`"`, "Unknown directive")
+		d.expect(t, finding.ImageCorefileMismatch, finding.Error, "coredns[Corefile]:18", `"`+directive+`"`, "Unknown directive")
 		d.expect(t, finding.CorefileInvalid, finding.Error, running, "The last reload failed")
-		d.expect(t, finding.KubeadmUpgradeHazard, finding.Warning, "coredns[Corefile]:16", directive)
+		d.expect(t, finding.KubeadmUpgradeHazard, finding.Warning, "coredns[Corefile]:18", directive)
 	})
 	r.putCorefile(t, doctorCorefile("loop"))
 	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) { d.lacks(t, finding.CorefileInvalid, "") })
-}
-
-func (r doctorRun) missingRule(t *testing.T) {
-	r.kubectl(t, "patch", "clusterrole", "system:coredns", "-p", `{"rules":[{"apiGroups":[""],"resources":["services","namespaces"],"verbs":["list","watch"]}]}`)
-	t.Cleanup(func() {
-		r.kubectl(t, "delete", "--ignore-not-found", "clusterrole,clusterrolebinding", "kube-system:coredns:read-endpointslices")
-		r.kubectl(t, "patch", "clusterrole", "system:coredns", "--type=json", "-p",
-			`[{"op":"add","path":"/rules/-","value":{"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}}]`)
-	})
-	r.recreateReplicas(t, nodes...)
-	d := r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		rule := d.expect(t, finding.RBACMissing, finding.Error, "ServiceAccount kube-system/coredns", advice.MissingPermission("watch", "endpointslices", "discovery.k8s.io"))
-		assert.NotContains(t, rule.Message, "namespaces")
-		d.expect(t, finding.APIUnsynced, finding.Error, "Cause: forbidden")
-		d.expect(t, finding.NoEndpoints, finding.Error, "0 of 2 replicas ready")
-	})
-	r.paste(t, d.expect(t, finding.RBACMissing, finding.Error))
-	r.awaitHealthy(t)
-}
-
-func (r doctorRun) stubLoop(t *testing.T) {
-	r.setResolvConf(t, "n1", "nameserver 127.0.0.53\n")
-	r.writeOnNode(t, "n1", advice.SystemdResolvConf, healthyResolv)
-	r.setResolvConf(t, "n2", "search example.test\n")
-	r.recreateReplicas(t, nodes...)
-	severity, outcome := finding.Error, "exit"
-	if r.ours {
-		severity, outcome = finding.Warning, "answers from the fallback"
-	}
-	d := r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		d.expect(t, finding.ForwardLoop, severity, "node n1", outcome, "127.0.0.53", "is "+r.resolvConfPath("n1")+"; it should be "+advice.SystemdResolvConf)
-		d.expect(t, finding.NoUpstream, severity, "node n2", outcome, r.resolvConfPath("n2"))
-	})
-	r.setResolvConf(t, "n2", healthyResolv)
-	r.recreateReplicas(t, "n2")
-	r.paste(t, d.expect(t, finding.ForwardLoop, severity))
-	r.awaitHealthy(t)
-	r.restoreKubelet(t, "n1")
-}
-
-// silentLoops are those that keep every pod Ready. n1 still lists the stub.
-func (r doctorRun) silentLoops(t *testing.T) {
-	askEachReplica := func(t *assert.CollectT) {
-		for _, node := range nodes {
-			_, ip := r.replicaOn(t, node)
-			_, _ = r.ask(node, ip, outsideName, dns.TypeA)
-		}
-	}
-	if !r.ours {
-		r.putCorefile(t, doctorCorefile())
-		r.recreateReplicas(t, "n1")
-		r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-			defer askEachReplica(t)
-			d.expect(t, finding.ForwardLoop, finding.Error, "node n1", "suspected loop", "exceeded maximum", advice.SystemdResolvConf)
-			d.expect(t, finding.ForwardUnguarded, finding.Warning, "coredns[Corefile]:11")
-		})
-		r.putCorefile(t, doctorCorefile("loop"))
-	} else {
-		r.kubectl(t, "set", "env", "deployment/coredns", "LOOPGUARD_FALLBACK-")
-	}
-	for _, node := range nodes {
-		r.setResolvConf(t, node, "nameserver "+clusterDNS+"\n")
-	}
-	r.recreateReplicas(t, nodes...)
-	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-		defer askEachReplica(t)
-		for _, node := range nodes {
-			f := d.expect(t, finding.ForwardLoop, finding.Error, "node "+node, clusterDNS, "it should be /etc/kubernetes/resolv.conf")
-			assert.Equal(t, r.ours, strings.Contains(f.Message, "loopguard answers SERVFAIL"))
-		}
-	})
 }

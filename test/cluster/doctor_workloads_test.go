@@ -57,8 +57,9 @@ func (r doctorRun) workloads(t *testing.T) {
 		d.expect(t, finding.NodeCannotResolve, finding.Warning, "in-stub-domain", "stub domain corp.example. ")
 		d.lacks(t, finding.NodeCannotResolve, "outside")
 	}, "--daemonset", "astray")
-	r.paste(t, d.expect(t, finding.DaemonSetUnscheduled, finding.Warning, "kube-system/selective"))
-	r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) { d.lacks(t, finding.DaemonSetUnscheduled, "selective") })
+	r.paste(t, d.expect(t, finding.DaemonSetUnscheduled, finding.Warning, "kube-system/selective"), func() {
+		r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) { d.lacks(t, finding.DaemonSetUnscheduled, "selective") })
+	})
 
 	defer r.pauseControllers(t)()
 	r.apply(t, idleDaemonSet("kube-system", "ignored", "tolerations: [{operator: Exists}]"))

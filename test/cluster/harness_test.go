@@ -1,7 +1,7 @@
 //go:build cluster
 
 // Package cluster tests the image, the chart and the kubectl plugin on a real two-node Kubernetes.
-// All tests share one cluster, so none may be parallel; each begins with freshCluster.
+// All tests of a run share one cluster, so none may be parallel; each begins with freshCluster.
 package cluster
 
 import (
@@ -53,6 +53,8 @@ type testCluster struct {
 
 	// A test may set these. freshCluster sets them back.
 	helm, domain string
+	editor       string // for a fix that runs kubectl edit
+	outsideLoops bool   // so paste asks for no outside name
 }
 
 var shared testCluster
@@ -93,7 +95,7 @@ func freshCluster(t testing.TB) *testCluster {
 		harness.Missing(t, "cgroup v1")
 	}
 	c := &shared
-	c.helm, c.domain = "helm", "cluster.local"
+	c.helm, c.domain, c.editor, c.outsideLoops = "helm", "cluster.local", "false", false
 	if c.started {
 		require.NoError(t, c.startErr)
 		c.reset(t)

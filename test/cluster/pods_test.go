@@ -54,6 +54,8 @@ func podReady(pod corev1.Pod) bool {
 	})
 }
 
+func isUnready(pod corev1.Pod) bool { return !podReady(pod) }
+
 func podNodes(pods []corev1.Pod) []string {
 	var names []string
 	for _, pod := range pods {

@@ -58,10 +58,8 @@ func TestBadCorefileReachesNoRunningPod(t *testing.T) {
 	c.moveToChart(t, "--set-file", "corefile="+harness.WriteFile(t, c.state, "good.Corefile", good))
 	c.withoutLoss(t, "a bad Corefile, restarts and a rollback", func() {
 		c.stallOnBadCorefile(t)
-		c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
-			d.expect(t, finding.ImageCorefileMismatch, finding.Error, "no_such_plugin", "helm rollback")
-		})
-		c.on(t, "cp", c.helm, "rollback", "loopguard", "-n", "kube-system", "--wait")
+		c.runFix(t, c.awaitFinding(t, finding.ImageCorefileMismatch, finding.Error, "no_such_plugin", "\nhelm rollback loopguard", "values of the Helm release loopguard").Fix)
+		c.awaitRollout(t, "deployment/loopguard")
 		c.awaitPods(t, chartReplicas, 2)
 	})
 	for cure, args := range map[string][]string{
