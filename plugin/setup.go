@@ -44,9 +44,9 @@ func setup(c *caddy.Controller) error {
 	}
 	directive := tokens[0].Text
 	if !host.RunsBeforeForward(directive) {
-		return &corefile.Error{Position: own.Position, Message: fmt.Sprintf(
-			"this binary does not run %s before forward, so it could guard nothing: put its line before forward's in plugin.cfg "+
-				"(COREDNS_PLUGINS puts it last) and rebuild", directive)}
+		return &corefile.Error{Position: own.Position,
+			Message: fmt.Sprintf("this binary does not run %s before forward, so it could guard nothing", directive),
+			Fix:     "put its line before forward's in plugin.cfg (COREDNS_PLUGINS puts it last) and rebuild"}
 	}
 
 	load, err := host.LoadOf(c, newInstance)
@@ -81,7 +81,7 @@ func newBlock(c *caddy.Controller, inst *instance) (*block, error) {
 		return nil, errChanged
 	}
 	for _, warning := range parsed.Warnings {
-		warn(warning.Position, warning.Message)
+		warn(warning.Position, warning.Text())
 	}
 	set, err := upstreams.Load(parsed, inst.inheritedFiles)
 	if err != nil {

@@ -96,6 +96,9 @@ func TestRejectedCorefiles(t *testing.T) {
 	}{
 		{block("loopguard {", "intervall 5s", "}"), 3, `unknown option "intervall"`},
 		{block("loopguard {", "interval 1ms", "}"), 3, "1s or more"},
+		{block("loopguard", "loop", "loop"), 4, "a second loop"},
+		{block("loopguard {", "fallback", "}"), 3, "# Correct this line, as in: fallback 192.0.2.53"},
+		{block("loopguard {", "coalesce", "}"), 3, "# Write coalesce off"},
 		{block("loopguard", "loopguard"), 3, "a second loopguard"},
 		{block("loopguard {", "fallback 192.0.2.1", "}", "forward . tls://192.0.2.2"), 3, "allow_plaintext"},
 		{block("loop", "forwrad . 192.0.2.1"), 3, "Write forward"},

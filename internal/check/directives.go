@@ -19,7 +19,7 @@ func (c *Config) unknownDirectives() []finding.Finding {
 	for _, block := range c.Blocks {
 		for _, d := range block.Directives {
 			if !slices.Contains(corefile.Directives, d.Name) {
-				problem := fault{d.Position, fmt.Sprintf("unknown directive %.60q", d.Name), UnknownDirectiveCure(d.Name)}
+				problem := newFault(d.Position, fmt.Sprintf("unknown directive %.60q", d.Name), UnknownDirectiveCure(d.Name))
 				findings = append(findings, problem.finding())
 			}
 		}

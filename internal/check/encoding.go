@@ -13,7 +13,7 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
-const lineEndCure = "save the file with LF or CRLF line ends"
+const lineEndFix = "save the file with LF or CRLF line ends"
 
 func isUTF16(data []byte) bool {
 	return bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) ||
@@ -28,11 +28,11 @@ var falseLineEnd = regexp.MustCompile(`^[^#]*[^\s#][ \t]*([\r\x{85}\x{2028}\x{20
 func encodingFault(source Source) *fault {
 	at := corefile.Position{File: source.Name, Line: source.LineOffset + 1}
 	if isUTF16(source.Data) {
-		return &fault{at, "the file is UTF-16 or binary, and CoreDNS reads only UTF-8", "save it as UTF-8"}
+		return newFault(at, "the file is UTF-16 or binary, and CoreDNS reads only UTF-8", "save it as UTF-8")
 	}
 	text := strings.TrimSpace(string(source.Data))
 	if strings.ContainsAny(text, "\r\u0085\u2028\u2029") && !strings.Contains(text, "\n") {
-		return &fault{at, "the lines end in something other than LF, such as a carriage return (CR) alone, so CoreDNS reads them as one line", lineEndCure}
+		return newFault(at, "the lines end in something other than LF, such as a carriage return (CR) alone, so CoreDNS reads them as one line", lineEndFix)
 	}
 	return nil
 }
@@ -44,7 +44,7 @@ func joinedLines(source Source) []finding.Finding {
 		at.Line++
 		if match := falseLineEnd.FindSubmatch(line); match != nil {
 			return []finding.Finding{report(finding.CorefileInvalid, finding.Warning, at,
-				fmt.Sprintf("An editor may show %q as a line end, but CoreDNS reads what follows as part of this line.", match[1]), sentence(lineEndCure))}
+				fmt.Sprintf("An editor may show %q as a line end, but CoreDNS reads what follows as part of this line.", match[1]), sentence(lineEndFix))}
 		}
 	}
 	return nil
@@ -64,5 +64,5 @@ func invisibleFault(w word, directive string) *fault {
 	if r == '\ufeff' {
 		name = "a byte order mark (BOM) that is not at the start of the file"
 	}
-	return &fault{w.position(), fmt.Sprintf("%.60q holds %s, which CoreDNS takes for part of the word", w.Text, name), "delete that character, or type the line again"}
+	return newFault(w.position(), fmt.Sprintf("%.60q holds %s, which CoreDNS takes for part of the word", w.Text, name), "delete that character, or type the line again")
 }

@@ -67,13 +67,13 @@ func (e *expander) expand(words []word, depth int) *fault {
 	for i := 0; i < len(words); i++ {
 		w := words[i]
 		if e.visited++; e.visited > maxWords {
-			return &fault{w.position(), "the imports expand to over a million words", "remove the imports that repeat each other"}
+			return newFault(w.position(), "the imports expand to over a million words", "remove the imports that repeat each other")
 		}
 		followsBlockBrace := e.nesting == 1 && i > 0 && words[i-1].Text == "{"
 		switch {
 		case w.Text == "import" && (w.startsLine || followsBlockBrace):
 			if i+1 == len(words) || words[i+1].startsLine || i+2 < len(words) && !words[i+2].startsLine {
-				return &fault{w.position(), "import takes exactly one file, pattern or snippet", "write it on a line of its own, as in: import custom/*.server"}
+				return newFault(w.position(), "import takes exactly one file, pattern or snippet", "write it on a line of its own").withExample("import custom/*.server")
 			}
 			i++
 			if problem := e.expandImport(e.substitute(words[i]), depth+1); problem != nil {
@@ -86,32 +86,22 @@ func (e *expander) expand(words []word, depth int) *fault {
 			}
 			i += length - 1
 		default:
-			e.nesting = max(0, e.nesting+braceStep(w))
+			e.nesting = max(0, e.nesting+corefile.BraceStep(w.Text))
 			e.words = append(e.words, e.substitute(w))
 		}
 	}
 	return nil
 }
 
-func braceStep(w word) int {
-	switch w.Text {
-	case "{":
-		return 1
-	case "}":
-		return -1
-	}
-	return 0
-}
-
 // define records the snippet at the start of words, and returns how many words it takes.
 func (e *expander) define(words []word) (int, *fault) {
 	name, at := strings.TrimSuffix(words[0].Text[1:], ")"), words[0].position()
 	if _, defined := e.snippets[name]; defined {
-		return 0, &fault{at, fmt.Sprintf("the snippet %q is defined twice", name), "remove or rename one of them"}
+		return 0, newFault(at, fmt.Sprintf("the snippet %q is defined twice", name), "remove or rename one of them")
 	}
 	open := 0
 	for i := 1; i < len(words) && words[1].Text == "{"; i++ {
-		if open += braceStep(words[i]); open == 0 {
+		if open += corefile.BraceStep(words[i].Text); open == 0 {
 			body := slices.Clone(words[2:i])
 			if len(body) > 0 {
 				body[0].startsLine = true
@@ -120,13 +110,13 @@ func (e *expander) define(words []word) (int, *fault) {
 			return i + 1, nil
 		}
 	}
-	return 0, &fault{at, fmt.Sprintf("the snippet %q lacks a brace", name), "put its lines between { and }"}
+	return 0, newFault(at, fmt.Sprintf("the snippet %q lacks a brace", name), "put its lines between { and }")
 }
 
 func (e *expander) expandImport(argument word, depth int) *fault {
 	at, pattern := argument.position(), argument.Text
 	if depth > maxImportDepth {
-		return &fault{at, fmt.Sprintf("%q imports itself, directly or through another import", pattern), "remove the import that closes the circle"}
+		return newFault(at, fmt.Sprintf("%q imports itself, directly or through another import", pattern), "remove the import that closes the circle")
 	}
 	if body, defined := e.snippets[pattern]; defined {
 		return e.expand(body, depth)
@@ -136,7 +126,7 @@ func (e *expander) expandImport(argument word, depth int) *fault {
 		return nil
 	}
 	if strings.Count(pattern, "*") > 1 || strings.Count(pattern, "?") > 1 || strings.Contains(pattern, "[") && strings.Contains(pattern, "]") {
-		return &fault{at, fmt.Sprintf("the import pattern %q has more than one wildcard", pattern), "use a single *, and one import for each folder"}
+		return newFault(at, fmt.Sprintf("the import pattern %q has more than one wildcard", pattern), "use a single *, and one import for each folder")
 	}
 	if !filepath.IsAbs(pattern) {
 		pattern = filepath.Join(argument.folder, pattern)
@@ -151,9 +141,9 @@ func (e *expander) expandImport(argument word, depth int) *fault {
 		e.remarks = append(e.remarks, report(finding.CheckSkipped, severity, at,
 			fmt.Sprintf("The import %s was not checked: it is %v.", pattern, err), "Run kubectl loopguard check where the imported files are."))
 	case errors.Is(err, fs.ErrNotExist):
-		return &fault{at, fmt.Sprintf("there is no file %s to import, and no snippet of that name above", pattern), "correct the name, or remove the import"}
+		return newFault(at, fmt.Sprintf("there is no file %s to import, and no snippet of that name above", pattern), "correct the name, or remove the import")
 	case err != nil:
-		return &fault{at, fmt.Sprintf("cannot import %s: %v", pattern, err), "name a regular file"}
+		return newFault(at, fmt.Sprintf("cannot import %s: %v", pattern, err), "name a regular file")
 	}
 	for _, source := range sources {
 		if problem := e.expandFile(source, depth); problem != nil {

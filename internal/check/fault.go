@@ -1,8 +1,8 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
-	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -11,26 +11,36 @@ import (
 )
 
 // fault is something that keeps CoreDNS from serving a Corefile.
-type fault struct {
-	corefile.Position
-	message, cure string
+type fault corefile.Error
+
+func newFault(at corefile.Position, message, fix string) *fault {
+	return &fault{Position: at, Message: message, Fix: fix}
+}
+
+func (f *fault) withExample(line string) *fault {
+	f.Example = line
+	return f
 }
 
 func (f *fault) finding() finding.Finding {
-	return report(finding.CorefileInvalid, finding.Error, f.Position, "CoreDNS cannot serve this Corefile as written: "+f.message+".", sentence(f.cure))
+	return report(finding.CorefileInvalid, finding.Error, f.Position,
+		"CoreDNS cannot serve this Corefile as written: "+cmp.Or(f.Message, "this line has a wrong value")+".", f.fix())
 }
 
-// splitCure takes the cure from an error of the shared parser, which words them "fault: cure".
-func splitCure(err corefile.Error) *fault {
-	message, _, _ := strings.Cut(err.Message, ", as in: ")
-	if cut := strings.LastIndex(message, ": "); cut >= 0 {
-		return &fault{err.Position, err.Message[:cut], err.Message[cut+2:]}
+func (f *fault) warning(code finding.Code) finding.Finding {
+	return report(code, finding.Warning, f.Position, sentence(f.Message), f.fix())
+}
+
+func (f *fault) fix() string {
+	fix := cmp.Or(f.Fix, "correct this line")
+	if f.Example != "" {
+		return capitalised(fix) + ", as in: " + f.Example // a full stop would become part of the example
 	}
-	return &fault{err.Position, err.Message, "correct this line"}
+	return sentence(fix)
 }
 
-func report(code finding.Code, severity finding.Severity, at corefile.Position, message, cure string) finding.Finding {
-	return finding.Finding{Code: code, Severity: severity, Object: Object(at), Message: message, Fix: []string{finding.Note("%s", cure)}}
+func report(code finding.Code, severity finding.Severity, at corefile.Position, message, fix string) finding.Finding {
+	return finding.Finding{Code: code, Severity: severity, Object: Object(at), Message: message, Fix: []string{finding.Note("%s", fix)}}
 }
 
 // Object writes a position as editors and compilers do.
@@ -41,10 +51,9 @@ func Object(at corefile.Position) string {
 	return fmt.Sprintf("%s:%d", at.File, at.Line)
 }
 
-func sentence(text string) string {
+func sentence(text string) string { return capitalised(text) + "." }
+
+func capitalised(text string) string {
 	first, size := utf8.DecodeRuneInString(text)
-	if strings.Contains(text, "as in: ") {
-		return string(unicode.ToUpper(first)) + text[size:] // a full stop would become part of the example
-	}
-	return string(unicode.ToUpper(first)) + text[size:] + "."
+	return string(unicode.ToUpper(first)) + text[size:]
 }

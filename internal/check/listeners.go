@@ -39,7 +39,7 @@ func (b *Block) addKey(w word) *fault {
 			return nil
 		}
 	}
-	const cure = "write a zone and an optional port, then a space and {, as in: .:53 {"
+	const fix, example = "write a zone and an optional port, then a space and {", ".:53 {"
 	zones, port, err := plugin.SplitHostPort(address)
 	for _, zone := range zones {
 		if err == nil {
@@ -47,10 +47,10 @@ func (b *Block) addKey(w word) *fault {
 		}
 	}
 	if err != nil {
-		return &fault{w.position(), fmt.Sprintf("%.60q does not start a server block (%s)", w.Text, finding.Excerpt(err.Error())), cure}
+		return newFault(w.position(), fmt.Sprintf("%.60q does not start a server block (%s)", w.Text, finding.Excerpt(err.Error())), fix).withExample(example)
 	}
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil && port != "" {
-		return &fault{w.position(), fmt.Sprintf("%s is not a port", port), cure}
+		return newFault(w.position(), fmt.Sprintf("%s is not a port", port), fix).withExample(example)
 	}
 	for _, zone := range zones {
 		b.Keys = append(b.Keys, Key{scheme, plugin.Name(zone).Normalize(), cmp.Or(unknownPort, port, defaultPorts[scheme])})
@@ -142,7 +142,7 @@ func (c *Config) duplicateZones(server Server) []finding.Finding {
 			key.Port = server.portOf(key)
 			for _, host := range hosts {
 				if first := taken[listener{key, host}]; first != nil {
-					problem := fault{block.Position, fmt.Sprintf("the zone %q on port %s is already defined at %s", key.Zone, key.Port, first.Position), "merge the two into one block"}
+					problem := newFault(block.Position, fmt.Sprintf("the zone %q on port %s is already defined at %s", key.Zone, key.Port, first.Position), "merge the two into one block")
 					findings = append(findings, problem.finding())
 				}
 				taken[listener{key, host}] = block

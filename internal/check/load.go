@@ -34,10 +34,7 @@ type Block struct {
 
 // Directive is one use of a plugin.
 type Directive struct {
-	corefile.Position
-	Name       string
-	Args       []string
-	Options    []corefile.Option
+	corefile.Directive
 	tokens     []caddyfile.Token
 	unresolved bool
 }
@@ -48,16 +45,6 @@ func (b *Block) Find(names ...string) *Directive {
 		return &b.Directives[i]
 	}
 	return nil
-}
-
-// Option returns the arguments of every option with this name, and whether there is one.
-func (d *Directive) Option(name string) (args []string, found bool) {
-	for _, option := range d.Options {
-		if option.Name == name {
-			args, found = append(args, option.Args...), true
-		}
-	}
-	return args, found
 }
 
 // Mentions reports whether any word of the directive contains text.
@@ -75,7 +62,7 @@ func Load(source Source, files Files, env Env) *Config {
 		parsed, problem = parseStructure(e.words)
 	}
 	if problem == nil && len(parsed) == 0 && len(e.remarks) == 0 {
-		problem = &fault{corefile.Position{File: source.Name, Line: source.LineOffset + 1}, "there is no server block, so nothing is served", "add one, as in: .:53 { ... }"}
+		problem = newFault(corefile.Position{File: source.Name, Line: source.LineOffset + 1}, "there is no server block, so nothing is served", "add one").withExample(".:53 { ... }")
 	}
 	if problem != nil {
 		config.reject(problem)
@@ -110,7 +97,7 @@ func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
 			text.WriteString("\n")
 		}
 		switch {
-		case braceStep(w) != 0:
+		case corefile.BraceStep(w.Text) != 0:
 			fmt.Fprintf(&text, "%s ", w.Text)
 		case strings.HasSuffix(w.Text, ","):
 			fmt.Fprintf(&text, "w%d, ", i)
@@ -134,7 +121,7 @@ func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
 		}
 	}
 	message = standIn.ReplaceAllStringFunc(message, func(name string) string { return words[indexOf(name)].Text })
-	return nil, &fault{at, finding.Excerpt(message), "give every { its }, with a space before { and with } on a line of its own"}
+	return nil, newFault(at, finding.Excerpt(message), "give every { its }, with a space before { and with } on a line of its own")
 }
 
 // orphanFault finds a block with no zone, which caddy leaves out of its result.
@@ -151,8 +138,8 @@ func orphanFault(blocks []caddyfile.ServerBlock, words []word) *fault {
 		}
 	}
 	for i, w := range words {
-		if !placed[i] && braceStep(w) == 0 && w.Text != "" {
-			return &fault{w.position(), fmt.Sprintf("%.60q is in a block that has no zone", w.Text), "look for a brace too many above this line"}
+		if !placed[i] && corefile.BraceStep(w.Text) == 0 && w.Text != "" {
+			return newFault(w.position(), fmt.Sprintf("%.60q is in a block that has no zone", w.Text), "look for a brace too many above this line")
 		}
 	}
 	return nil
@@ -198,7 +185,7 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv fun
 		c.addDirective(block, own)
 	}
 	if strayBrace {
-		c.reject(&fault{block.Position, `this block has a "{" that follows no directive`, "remove it"})
+		c.reject(newFault(block.Position, `this block has a "{" that follows no directive`, "remove it"))
 	}
 	if len(c.Findings) == known && block.Line > 0 {
 		c.parseForwarding(block, getenv)
@@ -207,25 +194,13 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv fun
 }
 
 func (c *Config) addDirective(block *Block, words []word) {
-	directive := Directive{Position: words[0].position(), Name: words[0].Text}
-	inBraces := false
+	directive := Directive{tokens: make([]caddyfile.Token, len(words))}
 	for i, w := range words {
-		c.reject(invisibleFault(w, directive.Name))
-		directive.tokens = append(directive.tokens, w.Token)
+		c.reject(invisibleFault(w, words[0].Text))
+		directive.tokens[i] = w.Token
 		directive.unresolved = directive.unresolved || w.unresolved
-		switch {
-		case i == 0:
-		case braceStep(w) != 0:
-			inBraces = true
-		case !inBraces:
-			directive.Args = append(directive.Args, w.Text)
-		case w.startsLine || len(directive.Options) == 0:
-			directive.Options = append(directive.Options, corefile.Option{Position: w.position(), Name: w.Text})
-		default:
-			last := &directive.Options[len(directive.Options)-1]
-			last.Args = append(last.Args, w.Text)
-		}
 	}
+	directive.Directive = corefile.Split(block.File, directive.tokens)[0]
 	if !words[0].unresolved {
 		block.Directives = append(block.Directives, directive)
 	}
@@ -244,12 +219,12 @@ func (c *Config) parseForwarding(block *Block, getenv func(string) string) {
 	var err error
 	block.Block, err = corefile.ParseBlock(block.File, source, getenv)
 	if problem, ok := errors.AsType[*corefile.Error](err); ok {
-		c.reject(splitCure(*problem))
+		c.reject((*fault)(problem))
 		block.Forwards = nil // what they do is undefined until the error is fixed
 	}
 	for _, warning := range block.Warnings {
-		if problem := splitCure(warning); !block.unresolved {
-			c.Findings = append(c.Findings, report(finding.CorefileInvalid, finding.Warning, problem.Position, sentence(problem.message), sentence(problem.cure)))
+		if !block.unresolved {
+			c.Findings = append(c.Findings, (*fault)(&warning).warning(finding.CorefileInvalid))
 		}
 	}
 }

@@ -62,8 +62,8 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 		tokens := d.tokens
 		if d.Name == "forward" {
 			if i := slices.IndexFunc(d.Args[1:], isMistypedAddress); i >= 0 {
-				return &fault{d.Position, fmt.Sprintf("the upstream %.60q is no IP address, and no name that can be looked up", d.Args[1+i]),
-					"write each address in full, with only spaces between them and around a brace"}
+				return newFault(d.Position, fmt.Sprintf("the upstream %.60q is no IP address, and no name that can be looked up", d.Args[1+i]),
+					"write each address in full, with only spaces between them and around a brace")
 			}
 			tokens = withoutOutsideWorld(d)
 		}
@@ -76,7 +76,7 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 		return nil
 	}
 	if uses[0].Name == "kubernetes" {
-		return &fault{uses[1].Position, "a block takes only one kubernetes", "merge it with the one at " + uses[0].String()}
+		return newFault(uses[1].Position, "a block takes only one kubernetes", "merge it with the one at "+uses[0].String())
 	}
 	if err := b.setUp(all); err != nil {
 		return optionFault(uses[1], err)
@@ -141,5 +141,5 @@ func optionFault(d Directive, err error) *fault {
 		at.Line, _ = strconv.Atoi(match[2])
 	}
 	page := strings.Replace(d.Name, "prometheus", "metrics", 1)
-	return &fault{at, d.Name + ": " + finding.Excerpt(message), "correct it as https://coredns.io/plugins/" + page + "/ describes"}
+	return newFault(at, d.Name+": "+finding.Excerpt(message), "correct it as https://coredns.io/plugins/"+page+"/ describes")
 }

@@ -23,11 +23,10 @@ type APIFallback struct {
 	Addresses []string // HOST:PORT
 }
 
-// add returns what is wrong with the arguments, if anything.
-func (a *APIFallback) add(args []string, at Position) string {
+func (a *APIFallback) add(args []string, at Position) error {
 	const example = "as in 192.0.2.10:6443 or [2001:db8::10]:6443"
 	if len(args) == 0 {
-		return "api_fallback needs off, or the API server's own addresses, " + example
+		return &Error{Position: at, Message: "api_fallback needs off, or the API server's own addresses, " + example}
 	}
 	a.Position = at
 	for _, arg := range args {
@@ -35,17 +34,17 @@ func (a *APIFallback) add(args []string, at Position) string {
 		case isSwitch && !on:
 			a.Off = true
 		case !isHostPort(arg):
-			return fmt.Sprintf("bad API address %q: write HOST:PORT with no scheme, %s", arg, example)
+			return newError(at, fmt.Sprintf("bad API address %q", arg), "write HOST:PORT with no scheme, "+example)
 		case len(a.Addresses) == MaxAPIAddresses:
-			return fmt.Sprintf("more than %d API addresses: remove some", MaxAPIAddresses)
+			return newError(at, fmt.Sprintf("more than %d API addresses", MaxAPIAddresses), "remove some")
 		case !slices.Contains(a.Addresses, arg):
 			a.Addresses = append(a.Addresses, arg)
 		}
 	}
 	if a.Off && len(a.Addresses) > 0 {
-		return "the second way to the API is both turned off and given addresses: remove one or the other"
+		return newError(at, "the second way to the API is both turned off and given addresses", "remove one or the other")
 	}
-	return ""
+	return nil
 }
 
 func isHostPort(text string) bool {

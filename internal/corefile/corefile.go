@@ -36,27 +36,6 @@ func PositionOf(mainFile string, token caddyfile.Token) Position {
 	return Position{mainFile, token.Line}
 }
 
-// Error is a fault in the configuration. Its message includes the fix.
-type Error struct {
-	Position
-	Message string
-}
-
-func (e *Error) Error() string {
-	if e.Line == 0 {
-		return e.File + ": " + e.Message
-	}
-	return fmt.Sprintf("%s:%d - %s", e.File, e.Line, e.Message)
-}
-
-// errorAt returns nil if there is no problem.
-func errorAt(at Position, problem string) error {
-	if problem == "" {
-		return nil
-	}
-	return &Error{at, problem}
-}
-
 // Block is a server block, as far as loopguard is concerned.
 type Block struct {
 	Zones      []string // normalised, none under another
@@ -76,21 +55,21 @@ func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(strin
 	if block.Forwards, err = ParseForwards(mainFile, source.Tokens["forward"]); err != nil {
 		return block, err
 	}
-	tokens := source.Tokens["loopguard"]
-	if tokens == nil {
-		tokens = source.Tokens["loop"]
+	for _, name := range []string{"loop", "loopguard"} { // where there are both, loopguard counts
+		if tokens := source.Tokens[name]; tokens != nil {
+			if block.Guard, err = ParseGuard(mainFile, tokens); err != nil {
+				return block, err
+			}
+		}
 	}
-	if tokens == nil {
+	if block.Guard == nil {
 		return block, nil
-	}
-	if block.Guard, err = ParseGuard(mainFile, tokens); err != nil {
-		return block, err
 	}
 	if err := block.adoptEnv(getenv); err != nil {
 		return block, err
 	}
 	if api := block.Guard.APIFallback; len(api.Addresses) > 0 && !api.InEnv() && !block.WatchesAPI() {
-		block.Warnings = append(block.Warnings, Error{api.Position, "api_fallback is never used: it needs " + needKubernetes.words + ", in this block"})
+		block.Warnings = append(block.Warnings, *newError(api.Position, "api_fallback is never used", "it needs "+needKubernetes.words+", in this block"))
 	}
 	err = block.pairFallbacks()
 	return block, err

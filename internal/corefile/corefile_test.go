@@ -127,6 +127,26 @@ func TestErrorsNameFileLineAndCure(t *testing.T) {
 	require.ErrorContains(t, err, `LOOPGUARD_FALLBACK: bad fallback "dns.example"`)
 }
 
+func TestErrorsCarryTheirFix(t *testing.T) {
+	_, err := parseText(t, ".", "loopguard {\ninterval \"a: b\"\n}", "")
+	require.Equal(t, &Error{Position{"Corefile", 3}, `bad interval "a: b"`, "write a duration of 1s or more", "interval 30s"}, err)
+	require.EqualError(t, err, `Corefile:3 - bad interval "a: b": write a duration of 1s or more, as in: interval 30s`)
+}
+
+func TestSplit(t *testing.T) {
+	blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\nx a \"b\nc\" d\nx { o 1 }\nx e {\np {\nq\n}\nr 2 3\n}\n}"), nil)
+	require.NoError(t, err)
+	line := func(n int) Position { return Position{"Corefile", n} }
+	require.Equal(t, []Directive{
+		{line(2), "x", []string{"a", "b\nc", "d"}, nil, false},
+		{line(4), "x", nil, []Option{{line(4), "o", []string{"1"}}}, true},
+		{line(5), "x", []string{"e"}, []Option{{line(6), "p", []string{"{"}}, {line(7), "q", nil}, {line(8), "}", nil}, {line(9), "r", []string{"2", "3"}}}, true},
+	}, Split("Corefile", blocks[0].Tokens["x"]))
+
+	forward := mustParse(t, ".", "forward . ::1 {\npolicy random max_fails 1 except a b\n}", "").Forwards[0]
+	require.Equal(t, []string{"random", "1", "a.", "b."}, append([]string{forward.Last("policy"), forward.Last("max_fails")}, forward.Except...))
+}
+
 func TestWhichForwardGetsWhichFallback(t *testing.T) {
 	block := mustParse(t, ".", `loopguard {
 			fallback_for example ::1

@@ -42,7 +42,7 @@ func envSwitch(getenv func(string) string, name, changed string) (bool, error) {
 	value := strings.ToLower(strings.TrimSpace(getenv(name)))
 	on, known := switches[value]
 	if !known && value != "" {
-		return false, &Error{Position{File: name}, fmt.Sprintf("bad value %q: set it to %s, or leave it unset", getenv(name), changed)}
+		return false, newError(Position{File: name}, fmt.Sprintf("bad value %q", getenv(name)), "set it to "+changed+", or leave it unset")
 	}
 	return known && on == switches[changed], nil
 }
@@ -55,14 +55,12 @@ func (b *Block) adoptEnvFallback(targets []string) error {
 	if len(targets) == 0 || b.Guard.fallbackIndex("") >= 0 || !b.isRoot() {
 		return nil
 	}
-	at := Position{File: FallbackEnv}
-	return errorAt(at, b.Guard.addFallback("", targets, at))
+	return b.Guard.addFallback("", targets, Position{File: FallbackEnv})
 }
 
 func (g *Guard) adoptEnvAPIFallback(addresses []string) error {
 	if len(addresses) == 0 || g.APIFallback.Position != (Position{}) {
 		return nil
 	}
-	at := Position{File: APIFallbackEnv}
-	return errorAt(at, g.APIFallback.add(addresses, at))
+	return g.APIFallback.add(addresses, Position{File: APIFallbackEnv})
 }

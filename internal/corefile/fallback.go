@@ -22,8 +22,7 @@ func (g *Guard) fallbackIndex(zone string) int {
 	return slices.IndexFunc(g.Fallbacks, func(f Fallback) bool { return f.Zone == zone })
 }
 
-// addFallback returns what is wrong with the targets, if anything.
-func (g *Guard) addFallback(zone string, targets []string, at Position) string {
+func (g *Guard) addFallback(zone string, targets []string, at Position) error {
 	index := g.fallbackIndex(zone)
 	if index < 0 {
 		index, g.Fallbacks = len(g.Fallbacks), append(g.Fallbacks, Fallback{Zone: zone})
@@ -33,16 +32,16 @@ func (g *Guard) addFallback(zone string, targets []string, at Position) string {
 		target := ParseTarget(text, at)
 		switch {
 		case !target.Supported():
-			return fmt.Sprintf("bad fallback %q: forward speaks only dns://, tls://, https:// and quic://", text)
+			return newError(at, fmt.Sprintf("bad fallback %q", text), "forward speaks only dns://, tls://, https:// and quic://")
 		case target.Kind == HostName || target.Kind == Address && target.Addr.Port() == 0:
-			return fmt.Sprintf("bad fallback %q: write an IP address with an optional port, or the path of a resolv.conf "+
-				"(a host name cannot be looked up while DNS loops)", text)
+			return newError(at, fmt.Sprintf("bad fallback %q", text),
+				"write an IP address with an optional port, or the path of a resolv.conf (a host name cannot be looked up while DNS loops)")
 		case len(fallback.To) == resolvconf.MaxServers:
-			return fmt.Sprintf("more than %d fallbacks, which is all that forward takes: remove some", resolvconf.MaxServers)
+			return newError(at, fmt.Sprintf("more than %d fallbacks, which is all that forward takes", resolvconf.MaxServers), "remove some")
 		}
 		fallback.To = append(fallback.To, target)
 	}
-	return ""
+	return nil
 }
 
 // hostResolverFiles are where systemd-resolved and NetworkManager list a machine's real nameservers.
@@ -81,8 +80,8 @@ func (b *Block) pairFallbacks() error {
 			forward.Fallbacks = append(forward.Fallbacks, allowed)
 		}
 		if i := slices.IndexFunc(fallback.To, func(t Target) bool { return !t.InEnv() }); !used && i >= 0 {
-			b.Warnings = append(b.Warnings, Error{fallback.To[i].Position, "this fallback stands in for no forward of the block, so it is never used: " +
-				"fallback needs a forward for the block's whole zone, and fallback_for one that takes its zone"})
+			b.Warnings = append(b.Warnings, *newError(fallback.To[i].Position, "this fallback stands in for no forward of the block, so it is never used",
+				"fallback needs a forward for the block's whole zone, and fallback_for one that takes its zone"))
 		}
 	}
 	return nil
@@ -113,12 +112,12 @@ func (b *Block) withoutDowngrade(fallback Fallback, forward Forward) (Fallback, 
 			allowed.To = append(allowed.To, target)
 			continue
 		}
-		problem := Error{target.Position, fmt.Sprintf("the plaintext fallback %s is not used for the encrypted forward at %s: "+
-			"use a tls://, https:// or quic:// fallback, or add allow_plaintext to loopguard", target.Text, forward.Position)}
+		problem := newError(target.Position, fmt.Sprintf("the plaintext fallback %s is not used for the encrypted forward at %s", target.Text, forward.Position),
+			"use a tls://, https:// or quic:// fallback, or add allow_plaintext to loopguard")
 		if !target.InEnv() {
-			return allowed, &problem
+			return allowed, problem
 		}
-		b.Warnings = append(b.Warnings, problem)
+		b.Warnings = append(b.Warnings, *problem)
 	}
 	return allowed, nil
 }

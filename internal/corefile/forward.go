@@ -13,13 +13,6 @@ import (
 	"github.com/loopguard/loopguard/internal/dnsname"
 )
 
-// Option is one setting inside a directive's braces.
-type Option struct {
-	Position
-	Name string
-	Args []string
-}
-
 // Forward is one forward directive. Its options are split but not checked: that is forward's job.
 type Forward struct {
 	Position
@@ -41,42 +34,35 @@ var singleValueOptions = []string{
 // ParseForwards splits the forward tokens of one block.
 func ParseForwards(mainFile string, tokens []caddyfile.Token) ([]Forward, error) {
 	var forwards []Forward
-	d := caddyfile.NewDispenserTokens(mainFile, tokens)
-	for d.Next() {
-		f := Forward{Position: Position{d.File(), d.Line()}}
-		args := d.RemainingArgs()
-		if len(args) < 2 {
-			return nil, &Error{f.Position, "forward needs a zone and an upstream, as in: forward . /etc/resolv.conf"}
+	for _, d := range Split(mainFile, tokens) {
+		if len(d.Args) < 2 {
+			return nil, &Error{Position: d.Position, Message: "forward needs a zone and an upstream", Example: "forward . /etc/resolv.conf"}
 		}
-		zones := plugin.Host(args[0]).NormalizeExact()
+		zones := plugin.Host(d.Args[0]).NormalizeExact()
 		if len(zones) == 0 {
-			return nil, &Error{f.Position, fmt.Sprintf("forward: %q is not a zone: write a domain name, or . for all", args[0])}
+			return nil, newError(d.Position, fmt.Sprintf("forward: %q is not a zone", d.Args[0]), "write a domain name, or . for all")
 		}
-		f.Zone = zones[0]
-		for _, to := range args[1:] {
+		f := Forward{Position: d.Position, Zone: zones[0]}
+		for _, to := range d.Args[1:] {
 			f.To = append(f.To, ParseTarget(to, f.Position))
 		}
-		for d.NextBlock() {
-			f.addOption(&d)
+		for _, line := range d.Options {
+			f.addOptions(line)
+		}
+		for _, zone := range f.Values("except") {
+			f.Except = append(f.Except, plugin.Host(zone).NormalizeExact()...)
 		}
 		forwards = append(forwards, f)
 	}
 	return forwards, nil
 }
 
-func (f *Forward) addOption(d *caddyfile.Dispenser) {
-	option := Option{Position: Position{d.File(), d.Line()}, Name: d.Val()}
-	if !slices.Contains(singleValueOptions, option.Name) {
-		option.Args = d.RemainingArgs()
-	} else if d.NextArg() {
-		option.Args = []string{d.Val()}
+func (f *Forward) addOptions(line Option) {
+	for len(line.Args) > 1 && slices.Contains(singleValueOptions, line.Name) {
+		f.Options = append(f.Options, Option{line.Position, line.Name, line.Args[:1:1]})
+		line.Name, line.Args = line.Args[1], line.Args[2:]
 	}
-	if option.Name == "except" {
-		for _, zone := range option.Args {
-			f.Except = append(f.Except, plugin.Host(zone).NormalizeExact()...)
-		}
-	}
-	f.Options = append(f.Options, option)
+	f.Options = append(f.Options, line)
 }
 
 // Matches reports whether forward would take a query for name.
@@ -86,12 +72,7 @@ func (f *Forward) Matches(name string) bool {
 
 // Values returns the arguments of every option with this name.
 func (f *Forward) Values(name string) []string {
-	var values []string
-	for _, option := range f.Options {
-		if option.Name == name {
-			values = append(values, option.Args...)
-		}
-	}
+	values, _ := optionArgs(f.Options, name)
 	return values
 }
 

@@ -63,13 +63,13 @@ func Unused(mainFile string, blocks []Block, environ []string) (warnings []Error
 		if len(set) > 0 {
 			effect = "this server guards nothing, and ignores " + finding.List(set)
 		}
-		return []Error{{Position{File: mainFile}, effect + ": " + fix}}
+		return []Error{*newError(Position{File: mainFile}, effect, fix)}
 	}
 	for _, name := range set {
 		if need, known := needs[name]; !known {
-			warnings = append(warnings, Error{Position{File: name}, "there is no such variable: use one of " + strings.Join(Variables, ", ")})
+			warnings = append(warnings, *newError(Position{File: name}, "there is no such variable", "use one of "+strings.Join(Variables, ", ")))
 		} else if fix := howToApply(name, need, blocks); fix != "" {
-			warnings = append(warnings, Error{Position{File: name}, "this variable applies to no block: " + fix})
+			warnings = append(warnings, *newError(Position{File: name}, "this variable applies to no block", fix))
 		}
 	}
 	return warnings

@@ -34,6 +34,6 @@ func warnOfUnused(instance *caddy.Instance) {
 		return
 	}
 	for _, warning := range corefile.Unused(file, blocks, os.Environ()) {
-		clog.NewWithPlugin("loopguard").Warning(report.NoEffect(warning.Position, warning.Message).String())
+		clog.NewWithPlugin("loopguard").Warning(report.NoEffect(warning.Position, warning.Text()).String())
 	}
 }

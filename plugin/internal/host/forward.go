@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -139,7 +138,7 @@ func Pin(directive corefile.Forward, target corefile.Target) (pinned []corefile.
 	options := slices.DeleteFunc(slices.Clone(directive.Options), func(o corefile.Option) bool { return o.Name != "resolver" })
 	built, err := build("", ".", target.Text, append(options, corefile.Option{Name: "policy", Args: []string{"sequential"}}))
 	if err != nil {
-		return nil, nil, &corefile.Error{Position: target.Position, Message: fmt.Sprintf("%v: correct the name, or use an IP address", err)}
+		return nil, nil, &corefile.Error{Position: target.Position, Message: err.Error(), Fix: "correct the name, or use an IP address"}
 	}
 	for _, proxy := range built.List() {
 		ip, service, _ := net.SplitHostPort(proxy.Addr())

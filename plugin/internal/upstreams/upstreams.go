@@ -41,7 +41,7 @@ func Load(block corefile.Block, inherited map[string]File) (*Set, error) {
 			opened := failure == nil || failure.Op != "open"
 			tolerated := opened || known || inherited == nil && len(directive.Fallbacks) > 0
 			if !tolerated {
-				return nil, &corefile.Error{Position: target.Position, Message: fmt.Sprintf("forward: %v: correct the path, or create the file", err)}
+				return nil, &corefile.Error{Position: target.Position, Message: fmt.Sprintf("forward: %v", err), Fix: "correct the path, or create the file"}
 			}
 		}
 		for _, fallback := range directive.Fallbacks {
