@@ -1,6 +1,7 @@
 package corefile
 
 import (
+	"bytes"
 	"strings"
 
 	"github.com/coredns/caddy/caddyfile"
@@ -20,6 +21,15 @@ type Option struct {
 	Position
 	Name string
 	Args []string
+}
+
+// Lex returns the words of a file as they are written, with no import or variable filled in.
+func Lex(file string, data []byte) []caddyfile.Token {
+	var tokens []caddyfile.Token
+	for d := caddyfile.NewDispenser(file, bytes.NewReader(data)); d.Next(); {
+		tokens = append(tokens, caddyfile.Token{File: file, Line: d.Line(), Text: d.Val()})
+	}
+	return tokens
 }
 
 // Split groups tokens into directives. It does not use the Dispenser, which takes the last brace of `{ fallback A }` for an argument.

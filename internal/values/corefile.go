@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/loopguard/loopguard/internal/check"
+	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
@@ -21,11 +22,19 @@ var usualLine = regexp.MustCompile(`^((dns://)?\.(:53)?|errors|health( :8080)?|l
 
 func zone(name string) string { return strings.TrimSuffix(strings.ToLower(name), ".") }
 
+// isUsual judges the text as it is written, since an import or a variable is unusual whatever it stands for.
 func isUsual(text string) bool {
-	for line := range strings.Lines(text) {
-		line, _, _ = strings.Cut(line, "#")
-		line = strings.TrimSpace(strings.TrimSuffix(strings.Join(strings.Fields(line), " "), "{"))
-		if line != "" && line != "}" && !usualLine.MatchString(line) {
+	if strings.ContainsAny(text, "\"\ufeff") { // the chart compares plain lines, and would miss these in its own Corefile
+		return false
+	}
+	usual := func(name string, args []string) bool {
+		line := strings.TrimSuffix(strings.Join(append([]string{name}, args...), " "), " {")
+		return line == "}" || usualLine.MatchString(line)
+	}
+	// A server block has the shape of a directive, with a line for each option.
+	for _, block := range corefile.Split("", corefile.Lex("", []byte(text))) {
+		unusual := func(line corefile.Option) bool { return line.Line == block.Line || !usual(line.Name, line.Args) }
+		if !usual(block.Name, block.Args) || slices.ContainsFunc(block.Options, unusual) {
 			return false
 		}
 	}

@@ -57,6 +57,13 @@ func TestOnlyAnUnusualCorefileIsCarried(t *testing.T) {
 	}
 }
 
+func TestUsualIsWhatTheChartFindsUsual(t *testing.T) {
+	require.True(t, isUsual(".:53 {\nhealth {\nlameduck 5s\n}\ncache 30 # remark\n}"))
+	for _, text := range []string{". {\ncache \"30\"\n}", ". { errors\n}", ". {\nhealth { lameduck 5s }\n}", ". {\nimport *.none\n}", "import more\n. {\n}"} {
+		require.False(t, isUsual(text), text)
+	}
+}
+
 func TestChartHasTheSameUsualLines(t *testing.T) {
 	template, err := os.ReadFile("../../deploy/helm/loopguard/templates/_cluster-problems.tpl")
 	require.NoError(t, err)
