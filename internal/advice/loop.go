@@ -47,6 +47,12 @@ const (
 	Elsewhere
 )
 
+// DockerAddr is the resolver that Docker gives the containers on a user-defined network.
+var DockerAddr = netip.MustParseAddr("127.0.0.11")
+
+// OutsideDocker is the fix for an upstream at DockerAddr that has not been seen to loop.
+const OutsideDocker = "On a Docker network, change nothing. Anywhere else, forward to the real nameservers by their addresses."
+
 // usualClusterDNS are the defaults of kubeadm, k3s and EKS.
 var usualClusterDNS = []string{"10.96.0.10", "10.43.0.10", "10.100.0.10", "172.20.0.10"}
 
@@ -64,7 +70,7 @@ func CauseOf(upstream netip.AddrPort, file string, around Surroundings) LoopCaus
 		return ResolvedSetting
 	case stub:
 		return SystemdResolved
-	case addr.String() == "127.0.0.11":
+	case addr == DockerAddr:
 		return DockerResolver
 	case another && (addr.IsLoopback() || slices.Contains(around.Own, addr)):
 		return MiddleBox

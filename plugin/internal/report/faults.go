@@ -28,10 +28,6 @@ func NoEffect(at corefile.Position, text string) logline.Line {
 
 // noUpstream returns a fault for each forward whose files name no nameserver.
 func (b *Block) noUpstream(plans route.Plans) (faults []fault[string]) {
-	fix := " Add a nameserver line."
-	if b.around.Place == advice.InKubernetes {
-		fix = " Add a nameserver line. For /etc/resolv.conf, add it to the node's file that the kubelet's resolvConf names, and recreate this pod."
-	}
 	for i := range plans {
 		if len(plans[i].Upstreams) > 0 {
 			continue
@@ -44,7 +40,7 @@ func (b *Block) noUpstream(plans route.Plans) (faults []fault[string]) {
 			f := newFault(logline.NoUpstream, fmt.Sprintf("no upstream for zone %q: no nameserver in the file %s.", scope, strings.Join(files, " or ")),
 				fmt.Sprintf("zone %q has an upstream again.", scope), "zone", scope, "file", strings.Join(files, ","))
 			f.line = withServing(f.line, &plans[i], scope, verdict.AllTypes)
-			f.line.Text += fix
+			f.line.Text += " " + advice.AddNameserver(b.around.Place)
 			faults = append(faults, f)
 		}
 	}
