@@ -15,7 +15,8 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check COREFILE",
 		Short: "Check a Corefile and a resolv.conf, with no cluster and no network",
 		Long: "Check a Corefile with its imports, as loopguard's binary would read it. COREFILE may also be the YAML\n" +
-			"or JSON of a ConfigMap, or - for standard input. {$VARIABLES} and LOOPGUARD_FALLBACK come from the environment.",
+			"or JSON of a ConfigMap, or - for standard input. {$VARIABLES} and LOOPGUARD_FALLBACK come from the environment.\n" +
+			"A ConfigMap, or a Corefile whose kubernetes plugin has no endpoint or kubeconfig, is taken to run in a pod.",
 		Example: "  kubectl loopguard check Corefile --resolv-conf /etc/resolv.conf\n" +
 			"  kubectl -n kube-system get configmap coredns -o yaml | kubectl loopguard check -",
 		Args: func(_ *cobra.Command, args []string) error {
@@ -26,7 +27,7 @@ func newCheckCommand() *cobra.Command {
 		},
 	}
 	output := addOutputFlag(cmd)
-	resolvConfPath := cmd.Flags().String("resolv-conf", "", "the `FILE` that the server gets as /etc/resolv.conf")
+	resolvConfPath := cmd.Flags().String("resolv-conf", "", "the `FILE` that the server gets as /etc/resolv.conf; for a pod, the kubelet's resolvConf")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if args[0] == "-" && *resolvConfPath == "-" {
 			return errors.New("standard input can hold only one of the two files: name the other by its path")

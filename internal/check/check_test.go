@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,6 +22,7 @@ const (
 
 func source(name, text string) Source { return Source{Path: name, Name: name, Data: []byte(text)} }
 
+// run leaves out the note on directives that are not looked into.
 func run(t *testing.T, input Source, resolvConf string) []finding.Finding {
 	t.Helper()
 	findings, err := Run(input, new(source("resolv.conf", resolvConf)))
@@ -28,7 +30,7 @@ func run(t *testing.T, input Source, resolvConf string) []finding.Finding {
 	for _, f := range findings {
 		assert.NotEmpty(t, f.Fix, f.Message)
 	}
-	return findings
+	return slices.DeleteFunc(findings, func(f finding.Finding) bool { return strings.HasPrefix(f.Message, notLookedInto) })
 }
 
 // brief gives "severity code file:line" for each finding.
@@ -186,7 +188,7 @@ func TestResolvConfsOfNodes(t *testing.T) {
 		"upper-case": {line(1)}, "two-on-one-line": {line(1)}, "garbage-among-good": {line(2)}, "sixteen-servers": {line(16)},
 		"with-port": {none, line(1)}, "short-loopback": {none, line(1)}, "hostname": {none, line(1)}, "link-local-zone": {none, line(1)},
 		"empty": {none}, "search-only": {none},
-		"systemd-stub": loops(3), "nm-dnsmasq": loops(3), "docker-embedded": loops(1), "ipv6-loopback": loops(1), "unspecified": loops(1),
+		"systemd-stub": loops(3), "nm-dnsmasq": loops(3), "docker-embedded": {"warning forward-loop resolv.conf:1"}, "ipv6-loopback": loops(1), "unspecified": loops(1),
 		"v4-mapped-loopback": loops(1), "loopback-then-good": {"warning forward-loop resolv.conf:1"},
 	}
 	t.Setenv(corefile.FallbackEnv, "")
@@ -213,4 +215,34 @@ func TestResolvConfDetails(t *testing.T) {
 
 	t.Setenv(corefile.FallbackEnv, "192.0.2.1")
 	assert.Equal(t, []string{"warning no-upstream Corefile:3"}, brief(run(t, input, "")))
+}
+
+func TestCorefilesOfUsers(t *testing.T) {
+	for _, test := range []struct{ corefile, resolvConf, want string }{
+		{"docker", "docker", "warning forward-loop resolv.conf:1"},
+		{"hosts-twice", "good", "error corefile-invalid hosts-twice.Corefile:6"},
+		{"service-name-upstream", "good", "error corefile-invalid service-name-upstream.Corefile:8"},
+	} {
+		input, err := ReadFile(testdata + "/check/" + test.corefile + ".Corefile")
+		require.NoError(t, err)
+		resolvConf, err := os.ReadFile(testdata + "/check/" + test.resolvConf + ".resolv.conf")
+		require.NoError(t, err)
+		assert.Equal(t, []string{test.want}, brief(run(t, input, string(resolvConf))))
+	}
+}
+
+// folderWith returns the Corefile among the files.
+func folderWith(t *testing.T, files map[string]string) Source {
+	folder := t.TempDir()
+	for name, text := range files {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o644))
+	}
+	return source(filepath.Join(folder, "Corefile"), files["Corefile"])
+}
+
+func TestNamesWhatItDidNotLookInto(t *testing.T) {
+	findings, err := Run(source("Corefile", block("loop", "cache", "whoami", "hosts", "nsid", "debug")+"a {\nhosts\nchaos\nany\n}"), nil)
+	require.NoError(t, err)
+	require.Equal(t, []string{"info check-skipped Corefile:4"}, brief(findings))
+	assert.Contains(t, findings[0].Message, ": whoami, hosts, nsid, debug, chaos, any.")
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/finding"
 )
@@ -29,27 +30,29 @@ func (c *Config) unknownDirectives() []finding.Finding {
 
 // UnknownDirectiveCure says what to do about a directive that the binary lacks.
 func UnknownDirectiveCure(name string) string {
-	switch {
-	case name == "proxy":
-		return "write forward, which has replaced proxy"
-	case strings.HasSuffix(name, "{") || strings.HasSuffix(name, "}"):
-		return "put a space between the name and the brace"
-	}
-	for _, known := range corefile.Directives {
-		if name != known && differsByOneTypo(strings.ToLower(name), known) {
-			return fmt.Sprintf("write %s, if that is what was meant", known)
-		}
-	}
-	return "remove the line, or run a CoreDNS that is built with that plugin"
+	return advice.UnknownDirective(name, corefile.Directives)
 }
 
-// differsByOneTypo allows one letter to be added, dropped, changed or swapped with the next.
-func differsByOneTypo(a, b string) bool {
-	for a != "" && b != "" && a[0] == b[0] {
-		a, b = a[1:], b[1:]
+const notLookedInto = "The arguments and options of these directives were not checked, so CoreDNS may still refuse them: "
+
+// unvalidated returns the first use of each known directive whose options are not looked into, added to those in known.
+func (c *Config) unvalidated(known []Directive) []Directive {
+	for _, block := range c.Blocks {
+		for _, d := range block.Directives {
+			if !block.validates(d) && !isGuard(d.Name) && slices.Contains(corefile.Directives, d.Name) &&
+				!slices.ContainsFunc(known, func(other Directive) bool { return other.Name == d.Name }) {
+				known = append(known, d)
+			}
+		}
 	}
-	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
-		a, b = a[:len(a)-1], b[:len(b)-1]
+	return known
+}
+
+func unvalidatedNote(directives []Directive) finding.Finding {
+	var names []string
+	for _, d := range directives {
+		names = append(names, d.Name)
 	}
-	return len(a) <= 1 && len(b) <= 1 || len(a) == 2 && b == string([]byte{a[1], a[0]})
+	return report(finding.CheckSkipped, finding.Info, directives[0].Position, notLookedInto+strings.Join(names, ", ")+".",
+		"Compare them with https://coredns.io/plugins/, or start a test server with this Corefile first.")
 }

@@ -1,7 +1,7 @@
 package check
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,11 +16,8 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
-// These keep a Corefile that imports itself, or multiplies its snippets, from running away.
-const (
-	maxImportDepth = 50
-	maxWords       = 1 << 20
-)
+// maxSnippetImports is CoreDNS's own limit: TestSnippetLimitIsCaddys.
+const maxSnippetImports = 10000
 
 // Env looks up a variable of the server's environment. False means that its value is not known.
 type Env func(name string) (string, bool)
@@ -34,41 +31,78 @@ type word struct {
 
 func (w word) position() corefile.Position { return corefile.Position{File: w.File, Line: w.Line} }
 
+// origin identifies a file or a snippet.
+type origin struct {
+	path, name string
+	line       int
+}
+
 // expander replaces imports and variables. Caddy's parser would take both from this process,
 // which is wrong for the Corefile of a pod.
 type expander struct {
-	files    Files
-	env      Env
-	snippets map[string][]word
-	unset    map[string]bool
-	words    []word
-	visited  int
-	nesting  int
-	remarks  []finding.Finding
-	partial  bool // an import that must exist could not be read
+	files          Files
+	env            Env
+	snippets       map[string][]word
+	unset          map[string]bool
+	words          []word
+	budget         *budget
+	open           map[origin]bool // what is being imported now
+	snippetImports int
+	nesting        int
+	remarks        []finding.Finding
+	partial        bool // an import that must exist could not be read
 }
 
-func (e *expander) expandFile(source Source, depth int) *fault {
-	if problem := encodingFault(source); problem != nil {
-		return problem
-	}
-	e.remarks = append(e.remarks, joinedLines(source)...)
-	var words []word
-	lastLine := 0
-	for d := caddyfile.NewDispenser(source.Name, bytes.NewReader(source.Data)); d.Next(); {
-		token := caddyfile.Token{File: source.Name, Line: d.Line() + source.LineOffset, Text: d.Val()}
-		words = append(words, word{Token: token, startsLine: d.Line() > lastLine, folder: filepath.Dir(source.Path)})
-		lastLine = d.Line() + strings.Count(d.Val(), "\n")
-	}
-	return e.expand(words, depth)
+// expandFile takes a file that is imported at a line.
+func (e *expander) expandFile(source Source, at corefile.Position) *fault {
+	return e.enter(origin{source.Path, source.Name, source.LineOffset}, at, func() *fault {
+		if !e.budget.spend(at, cost{bytes: len(source.Data), words: wordsIn(source.Data), steps: stepsPerFile}) {
+			return (*fault)(e.budget.exceeded)
+		}
+		if problem := encodingFault(source); problem != nil {
+			return problem
+		}
+		tokens := corefile.Lex(source.Name, source.Data)
+		e.remarks = append(e.remarks, joinedLines(source)...)
+		words, folder := make([]word, len(tokens)), folderOf(source)
+		for i, token := range tokens {
+			words[i] = word{Token: token, startsLine: i == 0 || !corefile.SameLine(tokens[i-1], token), folder: folder}
+			words[i].Line += source.LineOffset
+		}
+		return e.expand(words)
+	})
 }
 
-func (e *expander) expand(words []word, depth int) *fault {
+func (e *expander) expandSnippet(name string, at corefile.Position) *fault {
+	return e.enter(origin{name: name, line: -1}, at, func() *fault {
+		if e.snippetImports++; e.snippetImports > maxSnippetImports {
+			return newFault(at, fmt.Sprintf("snippets are imported more than %d times, which is CoreDNS's limit", maxSnippetImports), "remove imports that repeat each other")
+		}
+		body := e.snippets[name]
+		size := cost{words: len(body)}
+		for _, w := range body {
+			size.bytes += len(w.Text)
+		}
+		if !e.budget.spend(at, size) {
+			return (*fault)(e.budget.exceeded)
+		}
+		return e.expand(body)
+	})
+}
+
+// enter runs expand, unless that would close a circle of imports.
+func (e *expander) enter(imported origin, at corefile.Position, expand func() *fault) *fault {
+	if e.open[imported] {
+		return newFault(at, fmt.Sprintf("%q imports itself, directly or through another import", cmp.Or(imported.path, imported.name)), "remove the import that closes the circle")
+	}
+	e.open[imported] = true
+	defer delete(e.open, imported)
+	return expand()
+}
+
+func (e *expander) expand(words []word) *fault {
 	for i := 0; i < len(words); i++ {
 		w := words[i]
-		if e.visited++; e.visited > maxWords {
-			return newFault(w.position(), "the imports expand to over a million words", "remove the imports that repeat each other")
-		}
 		followsBlockBrace := e.nesting == 1 && i > 0 && words[i-1].Text == "{"
 		switch {
 		case w.Text == "import" && (w.startsLine || followsBlockBrace):
@@ -76,7 +110,7 @@ func (e *expander) expand(words []word, depth int) *fault {
 				return newFault(w.position(), "import takes exactly one file, pattern or snippet", "write it on a line of its own").withExample("import custom/*.server")
 			}
 			i++
-			if problem := e.expandImport(e.substitute(words[i]), depth+1); problem != nil {
+			if problem := e.expandImport(e.substitute(words[i])); problem != nil {
 				return problem
 			}
 		case e.nesting == 0 && w.startsLine && strings.HasPrefix(w.Text, "(") && strings.HasSuffix(w.Text, ")"):
@@ -113,13 +147,10 @@ func (e *expander) define(words []word) (int, *fault) {
 	return 0, newFault(at, fmt.Sprintf("the snippet %q lacks a brace", name), "put its lines between { and }")
 }
 
-func (e *expander) expandImport(argument word, depth int) *fault {
+func (e *expander) expandImport(argument word) *fault {
 	at, pattern := argument.position(), argument.Text
-	if depth > maxImportDepth {
-		return newFault(at, fmt.Sprintf("%q imports itself, directly or through another import", pattern), "remove the import that closes the circle")
-	}
-	if body, defined := e.snippets[pattern]; defined {
-		return e.expand(body, depth)
+	if _, defined := e.snippets[pattern]; defined {
+		return e.expandSnippet(pattern, at)
 	}
 	if argument.unresolved {
 		e.partial = true
@@ -130,6 +161,9 @@ func (e *expander) expandImport(argument word, depth int) *fault {
 	}
 	if !filepath.IsAbs(pattern) {
 		pattern = filepath.Join(argument.folder, pattern)
+	}
+	if !e.budget.spend(at, cost{steps: stepsPerFile}) {
+		return (*fault)(e.budget.exceeded)
 	}
 	sources, err := e.files(pattern)
 	switch {
@@ -146,7 +180,7 @@ func (e *expander) expandImport(argument word, depth int) *fault {
 		return newFault(at, fmt.Sprintf("cannot import %s: %v", pattern, err), "name a regular file")
 	}
 	for _, source := range sources {
-		if problem := e.expandFile(source, depth); problem != nil {
+		if problem := e.expandFile(source, at); problem != nil {
 			return problem
 		}
 	}
@@ -159,6 +193,9 @@ func (e *expander) substitute(w word) word {
 	w.Text = variable.ReplaceAllStringFunc(w.Text, func(reference string) string {
 		name := strings.Join(variable.FindStringSubmatch(reference)[1:], "")
 		if value, known := e.env(name); known {
+			if !e.budget.spend(w.position(), cost{bytes: len(value)}) {
+				return ""
+			}
 			return value
 		}
 		w.unresolved = true

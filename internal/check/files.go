@@ -44,7 +44,11 @@ func Disk(pattern string) ([]Source, error) {
 		}
 	}
 	var sources []Source
+	size := 0
 	for _, path := range paths {
+		if size > MaxInput { // enough to be refused
+			break
+		}
 		// Opening a pipe would block until someone writes to it.
 		if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
 			return nil, fmt.Errorf("%s is a pipe", path)
@@ -55,7 +59,7 @@ func Disk(pattern string) ([]Source, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		sources = append(sources, source)
+		sources, size = append(sources, source), size+len(source.Data)
 	}
 	return sources, nil
 }

@@ -73,13 +73,17 @@ func (b *Block) bound() []string {
 		if d.Name != "bind" {
 			continue
 		}
-		except, _ := d.Option("except")
+		except := map[string]bool{}
+		excepted, _ := d.Option("except")
+		for _, host := range excepted {
+			except[host] = true
+		}
 		for _, host := range d.Args {
 			expanded := []string{host}
 			if host == "lo" {
 				expanded = []string{"127.0.0.1", "::1"}
 			}
-			hosts = append(hosts, slices.DeleteFunc(expanded, func(h string) bool { return slices.Contains(except, h) })...)
+			hosts = append(hosts, slices.DeleteFunc(expanded, func(h string) bool { return except[h] })...)
 		}
 	}
 	return hosts
@@ -94,10 +98,10 @@ func (b *Block) accepts(addr netip.Addr, own []netip.Addr) bool {
 		addr = netip.IPv6Loopback()
 	}
 	local := addr.IsLoopback() || slices.Contains(own, addr)
-	if b.Find("bind") == nil {
+	if !b.binds {
 		return local
 	}
-	return slices.ContainsFunc(b.bound(), func(host string) bool {
+	return slices.ContainsFunc(b.hosts, func(host string) bool {
 		bound, err := netip.ParseAddr(host)
 		return err == nil && (bound.Unmap() == addr || bound.IsUnspecified() && local)
 	})
@@ -106,21 +110,28 @@ func (b *Block) accepts(addr netip.Addr, own []netip.Addr) bool {
 // Serving returns the blocks that may get a query for name which the server itself sends to an
 // address: those with the longest matching zone. There are several only where views choose.
 func (c *Config) Serving(name, scheme string, to netip.AddrPort, server Server) []*Block {
-	var blocks []*Block
-	longest := 0
-	for _, block := range c.Blocks {
-		for _, key := range block.Keys {
-			if key.Transport != scheme || server.portOf(key) != strconv.Itoa(int(to.Port())) ||
-				len(key.Zone) < longest || !dnsname.Under(name, key.Zone) || !block.accepts(to.Addr(), server.Own) {
-				continue
+	blocks, _ := c.serving(name, scheme, to, server)
+	return blocks
+}
+
+func (c *Config) serving(name, scheme string, to netip.AddrPort, server Server) (blocks []*Block, steps int) {
+	ports := []string{strconv.Itoa(int(to.Port())), ""}
+	if server.portOf(Key{}) != ports[0] {
+		ports = ports[:1]
+	}
+	for zone := strings.ToLower(name); ; zone = dnsname.Parent(zone) {
+		steps += stepsPerKey
+		for _, port := range ports {
+			for _, block := range c.byKey[Key{scheme, zone, port}] {
+				if steps += 1 + len(block.hosts); block.accepts(to.Addr(), server.Own) {
+					blocks = append(blocks, block)
+				}
 			}
-			if len(key.Zone) > longest {
-				blocks, longest = nil, len(key.Zone)
-			}
-			blocks = append(blocks, block)
+		}
+		if len(blocks) > 0 || zone == "." {
+			return blocks, steps
 		}
 	}
-	return blocks
 }
 
 func (c *Config) duplicateZones(server Server) []finding.Finding {
@@ -134,7 +145,7 @@ func (c *Config) duplicateZones(server Server) []finding.Finding {
 		if bind := block.Find("bind"); block.Find("view") != nil || bind != nil && bind.unresolved {
 			continue
 		}
-		hosts := block.bound()
+		hosts := block.hosts
 		if len(hosts) == 0 {
 			hosts = []string{""}
 		}

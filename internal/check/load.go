@@ -16,11 +16,13 @@ import (
 
 // Config is a Corefile with its imports and variables filled in.
 type Config struct {
-	Blocks   []*Block
-	Findings []finding.Finding // from reading it
-	files    Files
-	folder   string
-	partial  bool
+	Blocks       []*Block
+	Findings     []finding.Finding // from reading it
+	files        Files
+	folder       string
+	partial      bool
+	byKey        map[Key][]*Block
+	hasLoopguard bool
 }
 
 // Block is a server block.
@@ -29,7 +31,10 @@ type Block struct {
 	corefile.Position
 	Keys       []Key
 	Directives []Directive
-	unresolved bool // its zones or its guard depend on an unknown variable
+	binds      bool     // it has a bind line
+	hosts      []string // of its bind lines
+	size       int      // the steps that it takes to route a query through it
+	unresolved bool     // its zones or its guard depend on an unknown variable
 }
 
 // Directive is one use of a plugin.
@@ -53,10 +58,15 @@ func (d *Directive) Mentions(text string) bool {
 }
 
 // Load reads a Corefile as CoreDNS would. It never fails: faults become Findings.
-func Load(source Source, files Files, env Env) *Config {
-	e := expander{files: files, env: env, snippets: map[string][]word{}, unset: map[string]bool{}}
-	problem := e.expandFile(source, 0)
-	config := &Config{Findings: e.remarks, files: files, folder: folderOf(source), partial: e.partial}
+func Load(source Source, files Files, env Env) *Config { return load(source, files, env, &budget{}) }
+
+func load(source Source, files Files, env Env, work *budget) *Config {
+	e := expander{files: files, env: env, budget: work, snippets: map[string][]word{}, unset: map[string]bool{}, open: map[origin]bool{}}
+	problem := e.expandFile(source, corefile.Position{File: source.Name, Line: source.LineOffset + 1})
+	if work.exceeded != nil {
+		return &Config{Findings: work.skipped()}
+	}
+	config := &Config{Findings: e.remarks, files: files, folder: folderOf(source), partial: e.partial, byKey: map[Key][]*Block{}}
 	var parsed []caddyfile.ServerBlock
 	if problem == nil {
 		parsed, problem = parseStructure(e.words)
@@ -70,7 +80,9 @@ func Load(source Source, files Files, env Env) *Config {
 	}
 	getenv := func(name string) string { value, _ := env(name); return value }
 	for _, block := range parsed {
-		config.addBlock(block, e.words, getenv)
+		if config.addBlock(block, e.words, getenv, work); work.exceeded != nil {
+			return &Config{Findings: work.skipped()}
+		}
 	}
 	return config
 }
@@ -154,7 +166,7 @@ func indexOf(standIn string) int {
 	return index
 }
 
-func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv func(string) string) {
+func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv func(string) string, work *budget) {
 	block, known := &Block{}, len(c.Findings)
 	_, strayBrace := parsed.Tokens["{"]
 	var starts []int
@@ -164,6 +176,9 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv fun
 		}
 	}
 	slices.Sort(starts)
+	if len(starts) > 0 && !work.spend(words[starts[0]].position(), cost{steps: len(starts) * stepsPerDirective}) {
+		return
+	}
 	for _, key := range parsed.Keys {
 		// A brace too many becomes the zone of a block of its own, which CoreDNS serves without complaint.
 		if index := indexOf(key); index >= 0 && words[index].Text != "" {
@@ -173,7 +188,11 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv fun
 			if len(starts) > 0 {
 				c.reject(invisibleFault(words[index], ""))
 			}
+			zones := len(block.Keys)
 			c.reject(block.addKey(words[index]))
+			if !work.spend(block.Position, cost{words: max(0, len(block.Keys)-zones-1)}) { // a network stands for many zones
+				return
+			}
 		}
 	}
 	for _, start := range starts {
@@ -187,9 +206,14 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv fun
 	if strayBrace {
 		c.reject(newFault(block.Position, `this block has a "{" that follows no directive`, "remove it"))
 	}
-	if len(c.Findings) == known && block.Line > 0 {
-		c.parseForwarding(block, getenv)
-		c.Blocks = append(c.Blocks, block)
+	block.binds, block.hosts = block.Find("bind") != nil, block.bound()
+	if len(c.Findings) > known || block.Line == 0 || !work.spend(block.Position, block.measure()) {
+		return
+	}
+	c.parseForwarding(block, getenv)
+	c.Blocks, c.hasLoopguard = append(c.Blocks, block), c.hasLoopguard || block.Find("loopguard") != nil
+	for _, key := range block.Keys {
+		c.byKey[key] = append(c.byKey[key], block)
 	}
 }
 

@@ -3,7 +3,6 @@ package check
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
@@ -15,43 +14,12 @@ import (
 type routes struct {
 	config       *Config
 	server       Server
+	budget       *budget
+	private      *privateNames // made when an upstream is a name
 	files        map[string]upstreams
 	fileFindings []finding.Finding
-}
-
-type certainty int
-
-const (
-	never certainty = iota
-	perhaps
-	surely
-)
-
-// returns reports whether a query for name, sent to target, comes back to the forward start.
-// Passing through another block of the same server is no loop by itself.
-func (r *routes) returns(name, scope string, target corefile.Target, start *corefile.Forward, seen map[*corefile.Forward]bool) certainty {
-	result := never
-	for _, block := range r.config.Serving(name, target.Transport, target.Addr, r.server) {
-		index := slices.IndexFunc(block.Forwards, func(f corefile.Forward) bool { return f.Matches(name) })
-		if index < 0 {
-			continue
-		}
-		limit := surely
-		if block.Find("view") != nil || scope != "." && block.Find("rewrite") != nil {
-			limit = perhaps
-		}
-		forward := &block.Forwards[index]
-		if forward == start {
-			return limit
-		}
-		if !seen[forward] {
-			seen[forward] = true
-			for _, next := range r.resolve(forward.To).known {
-				result = max(result, min(limit, r.returns(name, scope, next, start, seen)))
-			}
-		}
-	}
-	return result
+	stops        map[stopKey]*stop
+	search       int // counts the searches
 }
 
 // loop is an upstream that leads back.
@@ -65,14 +33,14 @@ type loop struct {
 func (r *routes) split(block *Block, forward *corefile.Forward, targets []corefile.Target, zone string) (loops []loop, usable bool) {
 	listed := r.resolve(targets)
 	usable = listed.unknown
+	scopes := block.Scopes(*forward)
 	for _, target := range listed.known {
 		worst := loop{Target: target}
-		for _, scope := range block.Scopes(*forward) {
+		for _, scope := range scopes {
 			if dnsname.Under(zone, scope) {
 				scope = zone
 			}
-			name := "any-name." + strings.TrimPrefix(scope, ".")
-			if c := r.returns(name, scope, target, forward, map[*corefile.Forward]bool{}); c > worst.certainty {
+			if c := r.leadsBack(scope, target, forward); c > worst.certainty {
 				worst.certainty, worst.zone = c, scope
 			}
 		}
@@ -95,6 +63,10 @@ func (r *routes) faults(block *Block, forward *corefile.Forward) []finding.Findi
 		loops, usable := r.split(block, forward, fallback.To, zone)
 		fallbackServes = fallbackServes || usable && !slices.ContainsFunc(block.Scopes(*forward), func(scope string) bool { return !dnsname.Under(scope, zone) })
 		for _, l := range loops {
+			if r.server.mayBeDocker(l.Addr) {
+				findings = append(findings, loopOutsideDocker(l, forward))
+				continue
+			}
 			findings = append(findings, report(finding.ForwardLoop, finding.Warning, l.Position,
 				fmt.Sprintf("The fallback %s is this server's own listener, so it cannot stand in for the forward at %s.", l.Addr, forward.Position),
 				"Name a nameserver that does not lead back here."))
@@ -103,15 +75,19 @@ func (r *routes) faults(block *Block, forward *corefile.Forward) []finding.Findi
 	loops, usable := r.split(block, forward, forward.To, ".")
 	severity, outcome := outcomeOf(block, usable, fallbackServes)
 	for _, l := range loops {
+		if r.server.mayBeDocker(l.Addr) {
+			findings = append(findings, loopOutsideDocker(l, forward))
+			continue
+		}
 		cause := advice.CauseOf(l.Addr, l.Path, advice.Surroundings{Own: append(slices.Clone(r.server.Own), l.Addr.Addr())})
 		if l.Position == forward.Position {
 			cause = advice.OwnAddress
 		}
 		f := report(finding.ForwardLoop, severity, l.Position, fmt.Sprintf("The upstream %s of the forward at %s is this server's own listener, so queries for %q loop. %s",
-			l.Addr, forward.Position, l.zone, outcome), cause.Fix(advice.InKubernetes))
+			l.Addr, forward.Position, l.zone, outcome), cause.Fix(r.server.placeOfFix(l.Target)))
 		if l.certainty == perhaps {
 			f.Severity = finding.Warning
-			f.Message = fmt.Sprintf("The upstream %s of the forward at %s is this server's own listener: queries for %q loop unless a view or rewrite sends them elsewhere.", l.Addr, forward.Position, l.zone)
+			f.Message = fmt.Sprintf("The upstream %s of the forward at %s is this server's own listener: queries for %q loop unless a view, a rewrite or Docker sends them elsewhere.", l.Addr, forward.Position, l.zone)
 		}
 		findings = append(findings, f)
 	}
@@ -119,6 +95,11 @@ func (r *routes) faults(block *Block, forward *corefile.Forward) []finding.Findi
 		findings = append(findings, r.noUpstream(forward, fallbackServes))
 	}
 	return append(findings, r.likelyClusterDNS(block, forward)...)
+}
+
+func loopOutsideDocker(l loop, forward *corefile.Forward) finding.Finding {
+	return report(finding.ForwardLoop, finding.Warning, l.Position, fmt.Sprintf("The forward at %s uses %s, which Docker redirects to its own resolver. "+
+		"Outside a Docker network it is this server's own listener, and queries for %q loop.", forward.Position, l.Addr, l.zone), advice.OutsideDocker)
 }
 
 func outcomeOf(block *Block, othersServe, fallbackServes bool) (finding.Severity, string) {
@@ -138,8 +119,7 @@ func outcomeOf(block *Block, othersServe, fallbackServes bool) (finding.Severity
 func (r *routes) noUpstream(forward *corefile.Forward, fallbackServes bool) finding.Finding {
 	var files []string
 	for _, target := range forward.To {
-		source, _ := r.open(target)
-		files = append(files, source.Name)
+		files = append(files, r.files[target.Path].file)
 	}
 	severity, outcome := finding.Error, "Stock CoreDNS exits or fails every query; loopguard answers SERVFAIL."
 	if fallbackServes {
@@ -147,7 +127,7 @@ func (r *routes) noUpstream(forward *corefile.Forward, fallbackServes bool) find
 	}
 	return report(finding.NoUpstream, severity, forward.Position,
 		fmt.Sprintf("The forward for %q has no upstream: there is no usable nameserver in %s. %s", forward.Zone, finding.List(files), outcome),
-		fmt.Sprintf("Add a line \"nameserver ADDRESS\" to %s.", files[0]))
+		advice.AddNameserver(r.server.placeOfFix(forward.To[0])))
 }
 
 // likelyClusterDNS can only guess: without the cluster, its DNS address is not known.
@@ -157,9 +137,10 @@ func (r *routes) likelyClusterDNS(block *Block, forward *corefile.Forward) []fin
 	}
 	var findings []finding.Finding
 	for _, target := range r.resolve(forward.To).known {
-		if cause := advice.CauseOf(target.Addr, "", advice.Surroundings{}); cause == advice.ClusterDNS && target.Addr.Port() == 53 {
+		if isClusterDNS(target.Addr) {
 			findings = append(findings, report(finding.ForwardLoop, finding.Warning, target.Position,
-				fmt.Sprintf("The upstream %s of the forward at %s is a usual cluster DNS address. If it is this cluster's, queries loop.", target.Addr, forward.Position), cause.Fix(advice.InKubernetes)))
+				fmt.Sprintf("The upstream %s of the forward at %s is a usual cluster DNS address. If it is this cluster's, queries loop.", target.Addr, forward.Position),
+				advice.ClusterDNS.Fix(r.server.placeOfFix(target))))
 		}
 	}
 	return findings

@@ -61,7 +61,7 @@ func FuzzManifest(f *testing.F) {
 	f.Add(configMaps)
 	f.Add(`{"kind": "ConfigMap", "data": {"Corefile": "."}}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		corefiles, err := unpack(source("input", text))
+		corefiles, err := unpack(source("input", text), &budget{})
 		require.NotEqual(t, err == nil, len(corefiles) == 0)
 	})
 }

@@ -36,21 +36,23 @@ var validated = []string{
 	"prometheus", "ready", "reload", "rewrite", "template",
 }
 
+func (b *Block) validates(d Directive) bool {
+	return slices.Contains(validated, d.Name) && !d.unresolved && !b.unresolved
+}
+
 // badOptions has the common plugins judge their own arguments.
-func (c *Config) badOptions() []finding.Finding {
+func (b *Block) badOptions() []finding.Finding {
 	var findings []finding.Finding
-	for _, block := range c.Blocks {
-		for _, name := range validated {
-			var uses []Directive
-			for _, d := range block.Directives {
-				// The shared parser has already reported a forward that it could not read.
-				if d.Name == name && !d.unresolved && !block.unresolved && (name != "forward" || block.Forwards != nil) {
-					uses = append(uses, d)
-				}
+	for _, name := range validated {
+		var uses []Directive
+		for _, d := range b.Directives {
+			// The shared parser has already reported a forward that it could not read.
+			if d.Name == name && b.validates(d) && (name != "forward" || b.Forwards != nil) {
+				uses = append(uses, d)
 			}
-			if problem := block.firstRejected(uses); problem != nil {
-				findings = append(findings, problem.finding())
-			}
+		}
+		if problem := b.firstRejected(uses); problem != nil {
+			findings = append(findings, problem.finding())
 		}
 	}
 	return findings
@@ -72,11 +74,9 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 		}
 		all = append(all, tokens...)
 	}
-	if len(uses) < 2 {
+	// repeats reports these. Two forward lines that run together would have their words looked up as names.
+	if len(uses) < 2 || uses[0].Name == "forward" || slices.Contains(onceOnly, uses[0].Name) && len(corefile.Split(b.File, all)) > 1 {
 		return nil
-	}
-	if uses[0].Name == "kubernetes" {
-		return newFault(uses[1].Position, "a block takes only one kubernetes", "merge it with the one at "+uses[0].String())
 	}
 	if err := b.setUp(all); err != nil {
 		return optionFault(uses[1], err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/finding"
 	"github.com/loopguard/loopguard/internal/resolvconf"
@@ -22,7 +23,8 @@ const SystemResolvConf = "/etc/resolv.conf"
 // upstreams are the addresses that some targets stand for.
 type upstreams struct {
 	known   []corefile.Target
-	unknown bool // there may be more: a host name, or a file that cannot be seen
+	file    string // what findings call the file that they are from
+	unknown bool   // there may be more: a host name, or a file that cannot be seen
 }
 
 func (r *routes) resolve(targets []corefile.Target) upstreams {
@@ -51,13 +53,22 @@ func (r *routes) readServers(target corefile.Target) upstreams {
 		r.fileFindings = append(r.fileFindings, *skipped)
 		return upstreams{unknown: true}
 	}
-	r.fileFindings = append(r.fileFindings, skippedLines(source)...)
-	var listed upstreams
+	if !r.budget.spend(target.Position, cost{bytes: len(source.Data), steps: stepsPerFile}) {
+		return upstreams{unknown: true}
+	}
+	var lineFaults []finding.Finding
+	if isSystemResolvConf(target) {
+		source, lineFaults = r.server.systemResolvConf()
+	} else {
+		lineFaults = skippedLines(source)
+	}
+	r.fileFindings = append(r.fileFindings, lineFaults...)
+	listed := upstreams{file: source.Name}
 	if len(source.Data) > resolvconf.MaxSize {
 		return listed
 	}
 	file := resolvconf.Parse(source.Data)
-	if !slices.ContainsFunc(r.config.Blocks, func(b *Block) bool { return b.Find("loopguard") != nil }) {
+	if !r.config.hasLoopguard {
 		r.fileFindings = append(r.fileFindings, misreadByStock(source, file)...)
 	}
 	for _, server := range file.Servers {
@@ -67,9 +78,23 @@ func (r *routes) readServers(target corefile.Target) upstreams {
 	return listed
 }
 
+func isSystemResolvConf(target corefile.Target) bool {
+	return filepath.Clean(target.Path) == SystemResolvConf
+}
+
+// systemResolvConf returns ResolvConf as the server gets it, and the faults of its lines.
+func (s Server) systemResolvConf() (Source, []finding.Finding) {
+	source := *s.ResolvConf
+	var leftOut []resolvconf.Note
+	if s.Place == advice.InKubernetes && len(source.Data) <= resolvconf.MaxSize {
+		source.Data, leftOut = resolvconf.ForPod(source.Data)
+	}
+	return source, append(skippedLines(source), lineFindings(source, leftOut)...)
+}
+
 func (r *routes) open(target corefile.Target) (Source, *finding.Finding) {
 	path := filepath.Clean(target.Path)
-	if path == SystemResolvConf {
+	if isSystemResolvConf(target) {
 		if r.server.ResolvConf != nil {
 			return *r.server.ResolvConf, nil
 		}
@@ -100,8 +125,12 @@ func skippedLines(source Source) []finding.Finding {
 		return []finding.Finding{report(finding.ResolvConfLine, finding.Error, corefile.Position{File: source.Name, Line: 1},
 			"The file is larger than 1 MiB, so loopguard refuses it.", "Check that the path names a resolv.conf.")}
 	}
+	return lineFindings(source, resolvconf.Parse(source.Data).Notes)
+}
+
+func lineFindings(source Source, notes []resolvconf.Note) []finding.Finding {
 	var findings []finding.Finding
-	for _, note := range resolvconf.Parse(source.Data).Notes {
+	for _, note := range notes {
 		at := corefile.Position{File: source.Name, Line: note.Line + source.LineOffset}
 		findings = append(findings, report(finding.ResolvConfLine, finding.Warning, at, fmt.Sprintf("Line %d: %s.", at.Line, note.Message), sentence(note.Fix)))
 	}
