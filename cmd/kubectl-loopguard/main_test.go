@@ -44,17 +44,35 @@ func TestCheckStatusAndJSON(t *testing.T) {
 	assert.Contains(t, loop["fix"], "resolvConf")
 }
 
+func TestFailOnAndIgnore(t *testing.T) {
+	const warns = ". {\nforward . 192.0.2.1\n}"
+	for flags, want := range map[string]int{
+		"--fail-on error": exitNoError, "--fail-on warning": exitErrorFound, "--fail-on info": exitErrorFound,
+		"--fail-on info --ignore no-upstream,forward-unguarded --ignore api-stale": exitNoError,
+	} {
+		status, out, _ := invoke(warns, append([]string{"check", "-"}, strings.Fields(flags)...)...)
+		assert.Equal(t, want, status, flags)
+		assert.Equal(t, strings.Contains(flags, "ignore"), strings.Contains(out, "--ignore hides 1 finding."), out)
+	}
+	_, out, _ := invoke(warns, "check", "-", "--ignore", "forward-unguarded", "-o", "json")
+	assert.JSONEq(t, `{"findings": []}`, out)
+}
+
 func TestCommandsThatCannotRun(t *testing.T) {
 	for says, args := range map[string][]string{
-		"name one Corefile":         {"check"},
-		"cannot read the Corefile":  {"check", "missing"},
-		"is a directory":            {"check", "."},
-		"cannot read --resolv-conf": {"check", "-", "--resolv-conf", "missing"},
-		"only one of the two":       {"check", "-", "--resolv-conf", "-"},
-		"use text or json":          {"check", "-", "-o", "yaml"},
-		"unknown command":           {"docter"},
-		"above zero":                {"doctor", "--max-replicas=0"},
-		"cannot use the kubeconfig": {"doctor", "--kubeconfig", "missing"},
+		"name one Corefile":          {"check"},
+		"cannot read the Corefile":   {"check", "missing"},
+		"is a directory":             {"check", "."},
+		"cannot read --resolv-conf":  {"check", "-", "--resolv-conf", "missing"},
+		"only one of the two":        {"check", "-", "--resolv-conf", "-"},
+		"use text or json":           {"check", "-", "-o", "yaml"},
+		"use error, warning or info": {"doctor", "--fail-on", "fatal"},
+		"no-upstream, rbac-missing":  {"doctor", "--ignore", "no-upstraem"},
+		"need --probe":               {"doctor", "--probe-node", "n1"},
+		"must be a domain name":      {"doctor", "--outside-name", "a b"},
+		"unknown command":            {"docter"},
+		"above zero":                 {"doctor", "--max-replicas=0"},
+		"cannot use the kubeconfig":  {"doctor", "--kubeconfig", "missing"},
 	} {
 		status, out, complaint := invoke("", args...)
 		assert.Equal(t, exitCouldNotRun, status, says)

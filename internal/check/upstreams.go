@@ -50,7 +50,9 @@ func (r *routes) resolve(targets []corefile.Target) upstreams {
 func (r *routes) readServers(target corefile.Target) upstreams {
 	source, skipped := r.open(target)
 	if skipped != nil {
-		r.fileFindings = append(r.fileFindings, *skipped)
+		if !r.server.Observed {
+			r.fileFindings = append(r.fileFindings, *skipped)
+		}
 		return upstreams{unknown: true}
 	}
 	if !r.budget.spend(target.Position, cost{bytes: len(source.Data), steps: stepsPerFile}) {

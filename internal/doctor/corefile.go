@@ -65,8 +65,7 @@ func (e exam) staticFaults(r *survey.Replica) []finding.Finding {
 	_, exited := e.exitOverLoop(r)
 	reportsItself := exited || len(provenLoops(r)) > 0
 	for _, f := range config.Forwarding(server) {
-		// The files of a node cannot be read from here; logs and metrics stand in for them.
-		if f.Code != finding.CheckSkipped && (f.Code != finding.ForwardLoop || !reportsItself) {
+		if f.Code != finding.ForwardLoop || !reportsItself {
 			all = append(all, f)
 		}
 	}

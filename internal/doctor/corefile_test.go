@@ -75,12 +75,17 @@ func TestKubeadmUpgrade(t *testing.T) {
 	}
 	hazard := []string{"warning kubeadm-upgrade-hazard"}
 	runScenarios(t, map[string]scenario{
-		"a mirror with a digest": {cause: image("registry.example:5000/coredns:1.11.3@sha256:00")},
-		"a tag of ours":          {image("loopguard:dev"), hazard, []string{"coredns=registry.k8s.io/coredns/coredns:v1.12.1"}},
-		"no tag":                 {image("registry.example:5000/coredns"), hazard, nil},
-		"a newer CoreDNS":        {image("coredns/coredns:1.15.0"), hazard, []string{"newer than the CoreDNS 1.12.1"}},
-		"ours under a stock tag": {func(c cluster) { c.first.Log.Value = logged(time.Hour, ourStart) }, hazard, []string{"put the stock image back"}},
-		"our directive":          {func(c cluster) { c.Kubeadm.Value.Corefile = corefileWith("loopguard") }, hazard, []string{"coredns[Corefile]:2"}},
+		"a mirror with a digest":     {cause: image("registry.example:5000/coredns:1.11.3@sha256:00")},
+		"a tag of ours":              {image("loopguard:dev"), hazard, []string{"coredns=registry.k8s.io/coredns/coredns:v1.12.1"}},
+		"no tag":                     {image("registry.example:5000/coredns"), hazard, nil},
+		"a newer CoreDNS":            {image("coredns/coredns:1.15.0"), hazard, []string{"newer than the CoreDNS 1.12.1"}},
+		"ours under a stock tag":     {func(c cluster) { c.first.Log.Value = logged(time.Hour, ourStart) }, hazard, []string{"put the stock image back"}},
+		"a kubeadm beyond the table": {func(c cluster) { c.Kubeadm.Value.KubernetesVersion = "v1.99.0" }, []string{"info kubeadm-upgrade-hazard"}, []string{"cannot tell"}},
+		"with a CoreDNS beyond it too": {func(c cluster) {
+			image("coredns/coredns:1.13.2")(c)
+			c.Kubeadm.Value.KubernetesVersion = "v1.99.0"
+		}, hazard, []string{"cannot tell"}},
+		"our directive": {func(c cluster) { c.Kubeadm.Value.Corefile = corefileWith("loopguard") }, hazard, []string{"coredns[Corefile]:2"}},
 		"a plugin it cannot migrate": {func(c cluster) { c.Kubeadm.Value.Corefile = corefileWith("loop", "bufsize 1232") },
 			[]string{"info kubeadm-upgrade-hazard"}, []string{"cannot migrate bufsize"}},
 		"two Deployments": {func(c cluster) {

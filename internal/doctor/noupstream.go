@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/dnsname"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
@@ -72,7 +73,7 @@ func (e exam) noUpstream(r *survey.Replica, zone string, severity finding.Severi
 			f.Fix = e.otherUpstream(g, r, zone, netip.AddrPort{}, false)
 		}
 		if !fromNode(r, loop{zone: zone}) {
-			f.Fix = slices.Concat(f.Fix, []string{finding.Note("Add a nameserver line to the file that the forward names.")}, e.editCorefile(r, ""))
+			f.Fix = slices.Concat(f.Fix, []string{finding.Note("%s", advice.AddNameserver(advice.InKubernetes))}, e.editCorefile(r, ""))
 			return f
 		}
 		f.Evidence = append(f.Evidence, e.quoteResolvConf(g[0].Pod.Spec.NodeName))

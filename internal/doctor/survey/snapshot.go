@@ -112,7 +112,7 @@ func (r *Replica) Config() *check.Config {
 
 // Server describes the replica to the Corefile checks.
 func (r *Replica) Server(s *Snapshot) check.Server {
-	server := check.Server{Own: s.ServiceAddresses(), DefaultPort: flagValue(r.Container, "dns.port")}
+	server := check.Server{Observed: true, Own: s.ServiceAddresses(), DefaultPort: flagValue(r.Container, "dns.port")}
 	for _, ip := range r.Pod.Status.PodIPs {
 		server.Own = append(server.Own, addresses(ip.IP)...)
 	}
