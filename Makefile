@@ -4,12 +4,23 @@ LDFLAGS := -s -w -X github.com/loopguard/loopguard/internal/version.stamped=$(VE
 # One set of flags for every build and test, so that CoreDNS is compiled only once.
 export CGO_ENABLED := 0
 GO_FLAGS := -trimpath -tags grpcnotrace
+ALL_TAGS := -tags grpcnotrace,system,cluster,bench
+
+# What `make tools` installs comes first.
+TOOLS ?= $(CURDIR)/.tools
+export PATH := $(TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help build generate demo test race-binary test-race test-system test-cluster cluster-faults cluster-rest soak fuzz bench lint clean
+.PHONY: help tools conda-tools build generate demo test test-unit race-binary test-race test-system test-cluster cluster-faults cluster-rest soak fuzz bench lint lint-macos vulncheck clean
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-13s %s\n", $$1, $$2}'
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-15s %s\n", $$1, $$2}'
+
+tools: ## Install what the linters, a release and the tests with root need (root, Debian or Ubuntu, micromamba)
+	.ci/install.sh
+
+conda-tools: ## Only the part of that from conda-forge, into .tools
+	.ci/install.sh conda
 
 build: ## Build bin/coredns and bin/kubectl-loopguard
 	go build $(GO_FLAGS) -ldflags '$(LDFLAGS)' -o bin/ ./coredns_build/coredns $(wildcard ./cmd/*)
@@ -24,6 +35,9 @@ demo: ## Watch CoreDNS survive a forwarding loop, on loopback
 
 test: ## Unit tests, and the real binary on loopback (needs only Go)
 	go test $(GO_FLAGS) -count=1 -parallel 8 -timeout 20m ./...
+
+test-unit: ## Only the unit tests
+	go test $(GO_FLAGS) -count=1 $$(go list ./... | grep -v -e '/test$$' -e '/test/')
 
 race-binary:
 	CGO_ENABLED=1 go build $(GO_FLAGS) -race -o bin/test/race ./coredns_build/coredns
@@ -49,11 +63,18 @@ soak: race-binary ## Ten minutes of loops, reloads and load, with the race detec
 	LOOPGUARD_TEST_OURS=$(CURDIR)/bin/test/race go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 20m -v -run '^TestSoak' ./test/system
 
 lint: export GOFLAGS += -trimpath
-lint: ## go vet, golangci-lint and shellcheck
-	go vet -tags grpcnotrace,system,cluster,bench ./...
+lint: ## go vet, golangci-lint, shellcheck and actionlint
+	go vet $(ALL_TAGS) ./...
 	golangci-lint run
 	cd coredns_build/image && go vet ./... && golangci-lint run
 	shellcheck .ci/run $$(git ls-files '*.sh')
+	actionlint
+
+lint-macos: ## See that the code and its tests compile for macOS
+	GOOS=darwin GOARCH=arm64 go vet -trimpath $(ALL_TAGS) ./...
+
+vulncheck: ## Look for known vulnerabilities that the programs can reach (asks Go's database)
+	go run golang.org/x/vuln/cmd/govulncheck@v1.8.0 -tags grpcnotrace $(VULNCHECK_FLAGS) ./coredns_build/coredns ./cmd/... ./deploy/...
 
 # The tests mostly wait, so two clusters run side by side. What both would build is built first.
 CLUSTER_TEST := go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 35m -v ./test/cluster/...
@@ -71,4 +92,4 @@ cluster-rest:
 clean: ## Remove what was built
 	rm -rf bin dist
 
--include deploy/deploy.mk
+-include deploy/deploy.mk deploy/release/release.mk

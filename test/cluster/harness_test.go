@@ -1,4 +1,4 @@
-//go:build cluster
+//go:build cluster && linux
 
 // Package cluster tests the image, the chart and the kubectl plugin on a real two-node Kubernetes.
 // All tests of a run share one cluster, so none may be parallel; each begins with freshCluster.
@@ -87,13 +87,14 @@ func TestMain(m *testing.M) {
 // The first call starts it; later ones undo what earlier tests did (see reset).
 func freshCluster(t testing.TB) *testCluster {
 	t.Helper()
+	if _, err := os.Stat("/sys/fs/cgroup/memory"); err != nil {
+		harness.Missing(t, "cgroup v1, and this machine has v2: the test cluster mounts each v1 controller for its nodes. "+
+			"Use a virtual machine that boots with systemd.unified_cgroup_hierarchy=0. No other test needs that")
+	}
 	harness.NeedRoot(t)
 	harness.NeedTools(t, "kubeadm", "kubelet", "kubectl", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
 		"kube-proxy", "etcd", "helm", "helm3", "containerd", "ctr", "runc", "ip", "iptables", "conntrack", "dnsmasq", "dig",
 		"jq", "setcap", "busybox", "gcc", "make")
-	if _, err := os.Stat("/sys/fs/cgroup/memory"); err != nil {
-		harness.Missing(t, "cgroup v1")
-	}
 	c := &shared
 	c.helm, c.domain, c.editor, c.outsideLoops = "helm", "cluster.local", "false", false
 	if c.started {

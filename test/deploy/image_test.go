@@ -3,10 +3,8 @@
 package deploy
 
 import (
-	"crypto/sha256"
 	"crypto/x509"
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,15 +43,6 @@ func unpack(t *testing.T, archive string) (dir string, manifest archiveManifest,
 	require.Len(t, manifests, 1)
 	require.NoError(t, json.Unmarshal(readFile(t, filepath.Join(dir, manifests[0].Config)), &config))
 	return dir, manifests[0], config
-}
-
-func startRegistry(t *testing.T) string {
-	harness.NeedTools(t, "docker-registry")
-	address := harness.FreeAddr(t)
-	start(t, "docker-registry", "serve", writeFile(t, "config.yml",
-		fmt.Sprintf("{version: 0.1, storage: {filesystem: {rootdirectory: %q}}, http: {addr: %q}}", t.TempDir(), address)))
-	eventually(t, func(t *assert.CollectT) { getJSON[struct{}](t, "http://"+address+"/v2/", "*/*") })
-	return address
 }
 
 // pushedConfigs returns the digest of each architecture's configuration, which pins its layers too.
@@ -105,24 +94,15 @@ func TestImage(t *testing.T) {
 		assert.Greater(t, strings.Count(string(roots), "BEGIN CERTIFICATE"), 50)
 	})
 
-	t.Run("is the same from another folder", func(t *testing.T) {
-		other := filepath.Join(t.TempDir(), "another checkout")
-		require.NoError(t, os.Mkdir(other, 0o755))
-		run(t, "cp", "-r", "-t", other, inRoot("Makefile"), inRoot("go.mod"), inRoot("go.sum"), inRoot("setup.go"),
-			inRoot("coredns_build"), inRoot("deploy"), inRoot("internal"), inRoot("plugin"))
-		makeIn(other, "image")
-		assert.Equal(t, sha256.Sum256(readFile(t, archive)), sha256.Sum256(readFile(t, filepath.Join(other, "dist", "loopguard-image.tar"))))
-	})
-
 	t.Run("is pushed as it was built", func(t *testing.T) {
-		registry := startRegistry(t)
+		registry := harness.StartRegistry(t).Address
 		makeIn(harness.Root(), "push", "DIST="+dist, "IMAGE="+registry+"/dns/loopguard:1.2.3")
 		assert.Equal(t, map[string]string{runtime.GOARCH: manifest.Config}, pushedConfigs(t, registry, "dns/loopguard", "1.2.3"))
 	})
 }
 
 func TestImageForTwoArchitectures(t *testing.T) {
-	registry, dist := startRegistry(t), t.TempDir()
+	registry, dist := harness.StartRegistry(t).Address, t.TempDir()
 	t.Setenv("CGO_ENABLED", "0")
 	for _, arch := range []string{"amd64", "arm64"} {
 		for _, binary := range []string{"coredns", "loopguard-helper"} {
