@@ -2,7 +2,10 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
@@ -49,6 +52,9 @@ func (e exam) outOfMemory(r *survey.Replica) []fault {
 		f.Message = fmt.Sprintf("%s was killed for want of memory. %s", g.subject(), cause)
 		if f.Fix = e.change(g, "resources", "set resources", settings...); storm {
 			f.Fix = append([]string{finding.Note("A storm of queries takes any amount of memory, so end that first. If it is still killed then:")}, proposed(f.Fix...)...)
+		}
+		if slices.ContainsFunc(r.Container.Env, func(v corev1.EnvVar) bool { return v.Name == "GOMEMLIMIT" && v.Value != "" }) {
+			f.Fix = append(f.Fix, finding.Note("Raise GOMEMLIMIT with it, to nine tenths of the limit. loopguard's chart does that itself."))
 		}
 		return f
 	}}

@@ -16,6 +16,9 @@ func (e exam) nodeCacheLoops() []finding.Finding {
 	var sightings []sighting
 	for _, cache := range e.NodeCaches {
 		l, found := e.exitOverLoop(cache)
+		if !found && e.justStarted(cache) { // it has no readiness probe, so it is Ready until its next exit
+			l, found = e.parseFatalLoop(cache, cache.Previous.Value)
+		}
 		switch {
 		case found:
 			sightings = append(sightings, sighting{e.nodeCacheLoop(cache, l), cache})

@@ -152,7 +152,13 @@ func TestNodeCache(t *testing.T) {
 		}
 	}
 	runScenarios(t, map[string]scenario{
-		"over a loop":       {exits(fatalLine), []string{"error forward-loop"}, []string{"NodeLocal DNSCache on node n1", "cache's own address", "!kubelet"}},
+		"over a loop": {exits(fatalLine), []string{"error forward-loop"}, []string{"NodeLocal DNSCache on node n1", "cache's own address", "!kubelet"}},
+		"between two exits": {func(c cluster) {
+			exits(stockStart)(c)
+			cache := c.NodeCaches[0]
+			cache.Pod.Status, cache.Previous.Value = c.first.Pod.Status, logged(time.Minute, fatalLine)
+			cache.Status.State.Running = &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}
+		}, []string{"error forward-loop"}, nil},
 		"over other things": {cause: exits("exec format error")},
 	})
 }

@@ -99,7 +99,12 @@ func (e exam) outboundPorts(r *survey.Replica) map[string][]networkingv1.Network
 
 // shutOut returns the policies that leave no pod of a namespace a way to DNS.
 func (e exam) shutOut(namespace string) []networkingv1.NetworkPolicy {
-	all := slices.DeleteFunc(slices.Clone(e.Policies.Value), func(p networkingv1.NetworkPolicy) bool { return p.Namespace != namespace })
+	var all []networkingv1.NetworkPolicy
+	for i := range e.Policies.Value {
+		if e.Policies.Value[i].Namespace == namespace {
+			all = append(all, e.Policies.Value[i])
+		}
+	}
 	if allowAny(all, egress, func(rule rule) bool {
 		return slices.ContainsFunc(e.servedPorts(), func(port int32) bool { return rule.opens(udp, port, nil) }) && (rule.leavesNamespace() || namespace == e.Namespace)
 	}) {
