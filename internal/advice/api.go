@@ -50,12 +50,12 @@ func (r APIReason) Cure() string {
 	case NotFound:
 		return "The API server does not serve this resource: install its CRD, remove the option that needs it (multicluster), or check the API address."
 	case Throttled:
-		return "The API server is shedding load: check its priority and fairness settings (kubectl get flowschemas) and what is loading it."
+		return "The API server is throttling requests: check its priority and fairness settings (kubectl get flowschemas) and what is loading it."
 	case ServerError:
 		return "Check the API server's log and the health of etcd (kubectl get --raw '/readyz?verbose')."
 	case Silent:
 		return "Check any proxy or load balancer in front of the API server for buffering. Recreate this pod only once that is fixed. " +
-			"If a list stops short of its closing bookmark, KUBE_FEATURE_WatchListClient=false in this pod's environment turns streaming lists off."
+			"If a list begins but does not end, turn streaming lists off with KUBE_FEATURE_WatchListClient=false in this pod's environment."
 	default:
 		return "See the kubernetes plugin's own lines in this log, and check its endpoint or kubeconfig."
 	}

@@ -123,6 +123,6 @@ func (c LoopCause) Fix(place Place) string {
 		return "That looks like a cluster DNS address. Forward these names to the real nameservers instead."
 	default:
 		return "That server (a dnsmasq, router or other forwarder) sends these queries back here, or a firewall rule redirects port 53 to this server. " +
-			"Stop that, or forward them somewhere else."
+			"Change that server or rule, or forward these queries somewhere else."
 	}
 }

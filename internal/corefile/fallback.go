@@ -80,7 +80,7 @@ func (b *Block) pairFallbacks() error {
 			forward.Fallbacks = append(forward.Fallbacks, allowed)
 		}
 		if i := slices.IndexFunc(fallback.To, func(t Target) bool { return !t.InEnv() }); !used && i >= 0 {
-			b.Warnings = append(b.Warnings, *newError(fallback.To[i].Position, "this fallback stands in for no forward of the block, so it is never used",
+			b.Warnings = append(b.Warnings, *newError(fallback.To[i].Position, "this fallback applies to no forward of the block, so it is never used",
 				"fallback needs a forward for the block's whole zone, and fallback_for one that takes its zone"))
 		}
 	}

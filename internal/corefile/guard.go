@@ -97,7 +97,7 @@ func (g *Guard) apply(o Option) error {
 		g.Interval = interval
 	case "allow_plaintext":
 		if len(o.Args) > 0 {
-			return newError(o.Position, "allow_plaintext takes no value", "remove it")
+			return newError(o.Position, "allow_plaintext takes no value", "remove the value, or leave the line out to turn it off")
 		}
 		g.AllowPlaintext = true
 	case "api_sync":
@@ -109,7 +109,7 @@ func (g *Guard) apply(o Option) error {
 		return g.APIFallback.add(o.Args, o.Position)
 	case "events":
 		if len(o.Args) > 0 {
-			return newError(o.Position, "events takes no value", "remove it, or leave the line out to turn Events off")
+			return newError(o.Position, "events takes no value", "remove the value, or leave the line out to turn Events off")
 		}
 		g.Events = true
 	case "coalesce":

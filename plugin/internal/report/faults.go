@@ -91,7 +91,7 @@ func servers(file upstreams.File, separator string) string {
 func cannotProbe(errs map[corefile.Target]error) (faults []fault[string]) {
 	for target, err := range errs {
 		faults = append(faults, newFault(logline.CannotProbe, fmt.Sprintf("cannot probe %s (%s), so a loop through it would not be found, and it may not be usable: %v. "+
-			"Restore what its forward's options name, or, if forward does not know an option, build with a newer CoreDNS.", target.Spec(), target.Position, err),
+			"Restore any missing file that its forward's options name. If forward does not know an option, build with a newer CoreDNS.", target.Spec(), target.Position, err),
 			target.Spec()+" was removed or can be probed now.", append([]string{"to", target.Addr.String()}, PositionFields(target.Position)...)...))
 	}
 	slices.SortFunc(faults, func(a, b fault[string]) int { return strings.Compare(a.key, b.key) })
@@ -99,11 +99,11 @@ func cannotProbe(errs map[corefile.Target]error) (faults []fault[string]) {
 }
 
 func loopLimit() fault[string] {
-	return newFault(logline.LoopLimit, fmt.Sprintf("%d loops for single suffixes or types are being tracked, which is the limit: further ones are cut short but not diverted. "+
+	return newFault(logline.LoopLimit, fmt.Sprintf("%d loops for single suffixes or types are being tracked, which is the limit: queries in further loops are not moved to another server. "+
 		"Fix the upstream that sends them back.", verdict.MaxNarrow), "there is room again to track loops for single suffixes or types.")
 }
 
 func notApplied(err error) fault[string] {
 	return newFault(logline.NotApplied, fmt.Sprintf("cannot change upstreams, so the last ones stay in use even if they loop: %v. "+
-		"Restore what that forward needs; it is tried again every few seconds.", err), "the change of upstreams has been made.")
+		"Fix that error. The change is tried again every few seconds.", err), "the change of upstreams has been made.")
 }
