@@ -63,13 +63,13 @@ func (g *Guard) allFallbacks() []Fallback {
 	return all
 }
 
-// pairFallbacks gives each forward the fallbacks that may stand in for it.
+// pairFallbacks gives each forward the fallbacks that it may use.
 func (b *Block) pairFallbacks() error {
 	for _, fallback := range b.Guard.allFallbacks() {
 		used := false
 		for i := range b.Forwards {
 			forward := &b.Forwards[i]
-			if !b.standsInFor(fallback, *forward) {
+			if !b.appliesTo(fallback, *forward) {
 				continue
 			}
 			used = true
@@ -87,7 +87,7 @@ func (b *Block) pairFallbacks() error {
 	return nil
 }
 
-func (b *Block) standsInFor(fallback Fallback, forward Forward) bool {
+func (b *Block) appliesTo(fallback Fallback, forward Forward) bool {
 	if fallback.Zone == "" {
 		return b.CoversAll(forward)
 	}

@@ -21,7 +21,7 @@ type Forward struct {
 	Except  []string
 	Options []Option
 
-	// Fallbacks are set by ParseBlock: those that may stand in for this forward.
+	// Fallbacks are set by ParseBlock: those that this forward may use.
 	Fallbacks []Fallback
 }
 

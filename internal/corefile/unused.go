@@ -84,17 +84,17 @@ func howToApply(variable string, need need, blocks []Block) string {
 			continue
 		}
 		// Not the word loopguard, with which the stock image would not start, and kubeadm would not upgrade.
-		remedy := fmt.Sprintf("add the line loop above %s, or take the # off one in that block. In this binary loop never exits, "+
+		blockFix := fmt.Sprintf("add the line loop above %s, or take the # off one in that block. In this binary loop never exits, "+
 			"but in stock CoreDNS it does, so first let every server that shares the Corefile run this binary", at)
 		if b.Guard != nil {
 			own, overrides := b.Guard.overrides(variable)
 			if !overrides {
 				return ""
 			}
-			remedy = fmt.Sprintf("%s sets the same option, so remove that line or the variable", own)
+			blockFix = fmt.Sprintf("%s sets the same option, so remove that line or the variable", own)
 		}
 		if b.isRoot() || !forRoot {
-			fix, forRoot = remedy, b.isRoot()
+			fix, forRoot = blockFix, b.isRoot()
 		}
 	}
 	return fix

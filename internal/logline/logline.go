@@ -36,7 +36,7 @@ const (
 const (
 	ServingUpstream = "upstream"
 	ServingFallback = "fallback"
-	ServingLooping  = "looping" // the upstreams that loop, for want of anything else
+	ServingLooping  = "looping" // the upstreams that loop, because there is nothing else
 	ServingNone     = "none"
 	ServingUnused   = "unused" // an earlier forward takes every query
 )

@@ -14,7 +14,7 @@ const (
 	roundGap = 200 * time.Millisecond
 	// A lame zone raises doubt without end. After a burst, checks start a second apart, or a round if clients wait for them.
 	checkBurst = 5
-	// After stalledAfter rounds with no answer, the upstream's stand-ins are checked too.
+	// After stalledAfter rounds with no answer, the forward's other servers are checked too.
 	stalledAfter = 3
 	// The last rounds ask each question several times, so that packet loss convicts nobody.
 	lastRounds, lastCopies = 3, 2
@@ -77,7 +77,7 @@ func (d *Detector) doubtFallback(now time.Time, key verdict.Key) {
 	}
 }
 
-// probeAnswered is a routine probe's answer. It settles only the doubt that the probe itself
+// probeAnswered is a routine probe's answer. It ends only the doubt that the probe itself
 // raised: a validating resolver can give it from its cache, while it fails every real name.
 func (d *Detector) probeAnswered(key verdict.Key, took time.Duration) {
 	if h := findHealth(d.healths, key.With("", 0)); h != nil {
@@ -131,7 +131,7 @@ func (d *Detector) advance(now time.Time, h *health) {
 	d.wakeAt(c.next)
 }
 
-// askInDoubt asks little at first, since the first question mostly settles it.
+// askInDoubt asks little at first, since the first question mostly ends the check.
 func (d *Detector) askInDoubt(now time.Time, h *health, left time.Duration) {
 	c := h.check
 	if topics, telling := h.topics(); left <= lastRounds*roundGap {
@@ -143,7 +143,7 @@ func (d *Detector) askInDoubt(now time.Time, h *health, left time.Duration) {
 		c.next = now.Add(roundGap / 2)
 	}
 	if c.byClient && c.rounds == stalledAfter {
-		d.doubtStandIns(now, h)
+		d.doubtOthers(now, h)
 	}
 }
 
@@ -161,8 +161,8 @@ func (d *Detector) askInOutage(now time.Time, h *health) {
 	d.ask(now, h, with(topics, telling), telling)
 }
 
-// doubtStandIns checks the forward's other upstreams and fallbacks, before any query is moved to one that is dead too.
-func (d *Detector) doubtStandIns(now time.Time, suspect *health) {
+// doubtOthers checks the forward's other upstreams and fallbacks, before any query is moved to one that is dead too.
+func (d *Detector) doubtOthers(now time.Time, suspect *health) {
 	for _, h := range d.healthsOf(suspect.key.Forward) {
 		switch {
 		case h.outage != nil:

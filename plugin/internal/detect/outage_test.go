@@ -398,7 +398,7 @@ func TestResolverWithOnlyItsCacheLeft(t *testing.T) {
 	require.Len(t, s.changes, 2, "it can still resolve inside names")
 }
 
-func TestFlappingUpstreamSettles(t *testing.T) {
+func TestFlappingUpstreamStaysOut(t *testing.T) {
 	for _, up := range []time.Duration{time.Second, 4 * time.Second, 20 * time.Second} {
 		for _, leaveOut := range []bool{false, true} {
 			s := newSite(1, leaveOut, works, nil)

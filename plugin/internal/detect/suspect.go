@@ -17,7 +17,7 @@ const (
 	suspectBurst      = 8 // the A and AAAA queries for a name under each of a pod's search domains
 )
 
-// Sign is what makes a query suspect. Each has its own allowance, so that a common one cannot crowd out the telling one.
+// Sign is what makes a query suspect. Each has its own allowance, so that a common one cannot use up a rare one's.
 type Sign int
 
 // The signs.

@@ -206,7 +206,7 @@ func (g *Guard) act(now time.Time) time.Time {
 	for _, q := range actions.Ask {
 		go g.ask(q)
 	}
-	g.releaseSettled()
+	g.releaseChecked()
 	for _, ended := range actions.Ended {
 		g.Reporter.CountProbe(chain.Plans, ended.Key, ended.Looped, ended.Replied)
 	}

@@ -42,27 +42,27 @@ func (g *Guard) answered(from server, r *dns.Msg, tcp bool) {
 	g.post(func(now time.Time) { g.detector.Answered(now, from.forward, from.addr, query) })
 }
 
-// awaitCheck returns once it is settled whether a server is down.
+// awaitCheck returns once it is known whether a server is down.
 func (g *Guard) awaitCheck(ctx context.Context, failed server) {
-	var settled chan struct{}
+	var checked chan struct{}
 	g.call(func(time.Time) {
 		if g.awaited[failed] == nil {
 			g.awaited[failed] = make(chan struct{})
 		}
-		settled = g.awaited[failed]
+		checked = g.awaited[failed]
 	})
 	select {
-	case <-settled:
+	case <-checked:
 	case <-ctx.Done():
 	case <-g.stopped:
 	}
 }
 
-// releaseSettled must come after the change of route that a check has led to.
-func (g *Guard) releaseSettled() {
-	for awaited, settled := range g.awaited {
+// releaseChecked must come after the change of route that a check has led to.
+func (g *Guard) releaseChecked() {
+	for awaited, checked := range g.awaited {
 		if !g.detector.Checking(awaited.forward, awaited.addr) {
-			close(settled)
+			close(checked)
 			delete(g.awaited, awaited)
 		}
 	}

@@ -46,7 +46,7 @@ var process struct {
 
 var registerOnce = sync.OnceFunc(func() {
 	caddy.RegisterParsingCallback(serverType, "forward", afterForward)
-	caddy.RegisterParsingCallback(serverType, standIn, afterForward)
+	caddy.RegisterParsingCallback(serverType, placeholder, afterForward)
 })
 
 // LoadOf returns the Load that c belongs to. At the first call for a load, it calls

@@ -10,8 +10,8 @@ import (
 	"github.com/loopguard/loopguard/internal/corefile"
 )
 
-// standIn takes forward's place in the list of directives while loopguard runs forward's setup itself.
-const standIn = "forward (run by loopguard)"
+// placeholder takes forward's place in the list of directives while loopguard runs forward's setup itself.
+const placeholder = "forward (run by loopguard)"
 
 // StepInIfNeeded takes note of a guarded block. If forward's setup would fail over one of its files, or use up
 // one that is a pipe, it stops caddy from running that setup. It is then run with the guarded blocks' files hidden.
@@ -37,7 +37,7 @@ func (l *Load) StepInIfNeeded(index int, block corefile.Block) {
 		l.steppedIn = true
 		running := dnsserver.Directives
 		dnsserver.Directives = slices.Clone(running)
-		running[slices.Index(running, "forward")] = standIn
+		running[slices.Index(running, "forward")] = placeholder
 	}
 }
 

@@ -104,18 +104,18 @@ func (a *API) describe(status apisync.Status, way detour.Status) string {
 	if len(status.Problems) == 0 {
 		return line + "."
 	}
-	var causes, cures, resources []string
+	var causes, fixes, resources []string
 	for i, problem := range status.Problems {
 		resources = append(resources, problem.Resource)
 		if i+1 < len(status.Problems) && status.Problems[i+1].Failure == problem.Failure {
 			continue
 		}
 		causes, resources = append(causes, fmt.Sprintf("%s: %s (%s)", strings.Join(resources, ", "), problem.Reason, problem.Detail)), nil
-		if cure := problem.Reason.Cure(); !slices.Contains(cures, cure) {
-			cures = append(cures, cure)
+		if fix := problem.Reason.Cure(); !slices.Contains(fixes, fix) {
+			fixes = append(fixes, fix)
 		}
 	}
-	line += ": " + strings.Join(causes, "; ") + ". " + strings.Join(cures, " ")
+	line += ": " + strings.Join(causes, "; ") + ". " + strings.Join(fixes, " ")
 	if status.State == apisync.Stale {
 		line += " Until then, answers about Services may be out of date."
 	}

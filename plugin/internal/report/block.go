@@ -12,7 +12,7 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
 
-// State is how a block's forwarding stands.
+// State is a snapshot of a block's forwarding.
 type State struct {
 	Plans        route.Plans // that are in effect
 	Files        map[string]upstreams.File

@@ -40,7 +40,7 @@ const (
 // IsFallback reports whether either kind of fallback serves.
 func (s Source) IsFallback() bool { return s == ZoneFallback || s == GeneralFallback }
 
-// MayFail reports whether loopguard itself may answer SERVFAIL, for want of an upstream that does not loop.
+// MayFail reports whether loopguard itself may answer SERVFAIL, because every upstream loops or there is none.
 func (s Source) MayFail() bool { return s == LastResort || s == Nobody }
 
 // Rule routes the names under Zone, for one type or for verdict.AllTypes.
@@ -113,12 +113,12 @@ func (p *Plan) rulesAt(zone string) []Rule {
 }
 
 func (p *Plan) decide(zone string, qtype uint16) Rule {
-	rule := p.choose(zone, qtype, p.standing)
-	first := p.choose(zone, qtype, func(t corefile.Target) standing {
+	rule := p.choose(zone, qtype, p.rank)
+	first := p.choose(zone, qtype, func(t corefile.Target) rank {
 		if p.Outage(t.Spec()).Partial {
 			return up
 		}
-		return p.standing(t)
+		return p.rank(t)
 	})
 	if !slices.Equal(first.To, rule.To) {
 		rule.First = &first
@@ -126,24 +126,24 @@ func (p *Plan) decide(zone string, qtype uint16) Rule {
 	return rule
 }
 
-// choose takes the best that does not loop: the forward's own upstreams, unless a fallback stands better.
-func (p *Plan) choose(zone string, qtype uint16, stands func(corefile.Target) standing) Rule {
+// choose takes the best that does not loop: the forward's own upstreams, unless a fallback has a better rank.
+func (p *Plan) choose(zone string, qtype uint16, rankOf func(corefile.Target) rank) Rule {
 	rule, fallback := Rule{Zone: zone, Type: qtype, Source: Own}, p.FallbackFor(zone)
 	rule.To, rule.Looping = p.sift(p.Upstreams, zone, qtype)
 	fallbacks, _ := p.sift(fallback.To, zone, qtype)
 	innocent := slices.Concat(rule.To, fallbacks)
 	if !p.LeaveOutDown {
-		stands = func(corefile.Target) standing { return up }
+		rankOf = func(corefile.Target) rank { return up }
 	}
-	own, ownStanding := best(rule.To, stands)
-	spare, spareStanding := best(fallbacks, stands)
+	own, ownRank := best(rule.To, rankOf)
+	spare, spareRank := best(fallbacks, rankOf)
 	switch {
-	case ownStanding == absent && spareStanding == absent && len(rule.Looping) > 0:
+	case ownRank == absent && spareRank == absent && len(rule.Looping) > 0:
 		rule.Source, rule.To, rule.Recent = LastResort, rule.Looping, new(Recent)
 		return rule
-	case ownStanding == absent && spareStanding == absent:
+	case ownRank == absent && spareRank == absent:
 		rule.Source = Nobody
-	case ownStanding <= spareStanding:
+	case ownRank <= spareRank:
 		rule.To = own
 	case fallback.Zone == "":
 		rule.Source, rule.To = GeneralFallback, spare
@@ -151,7 +151,7 @@ func (p *Plan) choose(zone string, qtype uint16, stands func(corefile.Target) st
 		rule.Source, rule.To = ZoneFallback, spare
 	}
 	working := func(targets []corefile.Target) int {
-		return len(slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return p.standing(t) == down }))
+		return len(slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return p.rank(t) == down }))
 	}
 	rule.Down, rule.Replaceable = len(rule.To)-working(rule.To), p.LeaveOutDown && working(innocent) > 1
 	return rule

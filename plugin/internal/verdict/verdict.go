@@ -22,7 +22,7 @@ const (
 	ControlType = dns.TypeTXT
 )
 
-// Witnesses stand in for the root: a loop counts for every name once two of them have come back. A resolver
+// Witnesses are probed in place of the root: a loop counts for every name once two of them have come back. A resolver
 // that validates DNSSEC denies the root probe's made-up top-level name from its cache (RFC 8198), but not these.
 var Witnesses = []string{"com.", "net.", "org."}
 

@@ -7,11 +7,11 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/verdict"
 )
 
-// standing ranks upstreams and fallbacks by their outages. The lowest is the best.
-type standing int
+// rank orders upstreams and fallbacks by their outages. The lowest is the best.
+type rank int
 
 const (
-	up standing = iota
+	up rank = iota
 	recovering
 	down
 	absent // of an empty list
@@ -25,7 +25,7 @@ func (p *Plan) Outage(spec string) verdict.Outage {
 	return verdict.Outage{}
 }
 
-func (p *Plan) standing(target corefile.Target) standing {
+func (p *Plan) rank(target corefile.Target) rank {
 	switch outage := p.Outage(target.Spec()); {
 	case outage.Reason == "":
 		return up
@@ -35,11 +35,11 @@ func (p *Plan) standing(target corefile.Target) standing {
 	return down
 }
 
-// best returns the targets that stand best, and their standing.
-func best(targets []corefile.Target, stands func(corefile.Target) standing) ([]corefile.Target, standing) {
+// best returns the targets with the best rank, and that rank.
+func best(targets []corefile.Target, rankOf func(corefile.Target) rank) ([]corefile.Target, rank) {
 	lowest := absent
 	for _, target := range targets {
-		lowest = min(lowest, stands(target))
+		lowest = min(lowest, rankOf(target))
 	}
-	return slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return stands(t) != lowest }), lowest
+	return slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return rankOf(t) != lowest }), lowest
 }
