@@ -56,69 +56,91 @@ func (g *Guard) serveFrom(ctx context.Context, w dns.ResponseWriter, r *dns.Msg,
 	return g.serveFrom(ctx, w, r, index+1)
 }
 
+// progress is how far a query has got with the forward at index.
+type progress struct {
+	index    int
+	request  *dns.Msg
+	query    *coalesce.Query
+	joined   *host.Forward   // its present route
+	source   route.Source    // of that route
+	patience time.Duration   // after which it counts as slow there
+	spent    []*host.Forward // routes that have had their turn
+}
+
 // forward waits for the query's result, and moves the query whenever its route changes.
 func (g *Guard) forward(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, index int, query *coalesce.Query) reply.Result {
-	q, patience := r.Question[0], slowAfter
-	var joined *host.Forward
-	var source route.Source
-	var spent []*host.Forward // routes that have had their turn
+	q, p := r.Question[0], progress{index: index, request: r, query: query}
 	for {
 		chain := g.Router.Chain()
-		rule, instance := chain.RouteAfter(spent, index, q)
+		rule, instance := chain.RouteAfter(p.spent, index, q)
 		switch {
 		case instance == nil || chain.Withholds(index, rule, q.Name):
 			return g.fail(ctx, r, chain, index, rule)
-		case instance != joined || rule.Source != source:
-			joined, source, patience = instance, rule.Source, slowAfter
-			query.Join(instance, source == route.LastResort && query.IsCopy && g.isReturner(w))
-			if source.IsFallback() {
-				g.Reporter.CountQuery(ctx, report.Fallback)
-			}
-			if query.IsCopy {
-				g.suspect(detect.Repeated, index, query.SentTo(), q, query)
-			}
+		case instance != p.joined || rule.Source != p.source:
+			g.join(ctx, w, &p, instance, rule.Source)
 		case rule.Down == len(rule.To) && host.HasStaleAnswer(w): // else that answer would wait for forward to time out
 			g.Reporter.CountQuery(ctx, report.Failed)
 			return reply.Failure(r, dns.RcodeServerFailure, "every upstream is down")
 		}
-
-		result, done := query.Wait(patience)
-		if !done {
-			if g.Router.Chain() == chain {
-				g.suspect(detect.Slow, index, query.SentTo(), q, query)
-				if patience >= route.FirstTurn {
-					spent = append(spent, joined)
-				}
-				patience *= 2 // and again then, in case a probe gets lost
+		if result, done := query.Wait(p.patience); done {
+			if result, final := g.finish(ctx, &p, chain, rule, result); final {
+				return result
 			}
-			continue
+		} else if g.Router.Chain() == chain {
+			g.slow(&p)
 		}
-		switch {
-		case errors.Is(result.Err, coalesce.ErrReturned):
-			g.Reporter.CountQuery(ctx, report.Refused)
-			// dnsmasq takes SERVFAIL for the answer, but after REFUSED it asks its other servers.
-			return reply.Failure(r, dns.RcodeRefused, result.Err.Error())
-		case source == route.LastResort:
-			if rule.Recent.Add(result.Answered()); !result.Answered() {
-				return g.fail(ctx, r, chain, index, rule)
-			}
-		case result.Answered():
-			g.observe(&chain.Plans[index], index, r, query, result)
-		default:
-			g.suspect(detect.Failed, index, query.SentTo(), q, query)
-			if rule.Replaceable {
-				g.awaitCheck(ctx, server{index, result.Upstream})
-			}
-			spent = append(spent, joined)
-			if _, next := g.Router.Chain().RouteAfter(spent, index, q); chain.Plans[index].LeaveOutDown && !slices.Contains(spent, next) {
-				continue
-			}
-		}
-		if query.Shared {
-			g.Reporter.CountQuery(ctx, report.Shared)
-		}
-		return result
 	}
+}
+
+// join puts the query on a route.
+func (g *Guard) join(ctx context.Context, w dns.ResponseWriter, p *progress, instance *host.Forward, source route.Source) {
+	p.joined, p.source, p.patience = instance, source, slowAfter
+	p.query.Join(instance, source == route.LastResort && p.query.IsCopy && g.isReturner(w))
+	if source.IsFallback() {
+		g.Reporter.CountQuery(ctx, report.Fallback)
+	}
+	if p.query.IsCopy {
+		g.suspect(detect.Repeated, p.index, p.query.SentTo(), p.request.Question[0], p.query)
+	}
+}
+
+// slow tells the detector of a query that has outlasted its patience.
+func (g *Guard) slow(p *progress) {
+	g.suspect(detect.Slow, p.index, p.query.SentTo(), p.request.Question[0], p.query)
+	if p.patience >= route.FirstTurn {
+		p.spent = append(p.spent, p.joined)
+	}
+	p.patience *= 2 // and again then, in case a probe gets lost
+}
+
+// finish turns a route's result into the client's. It is not final if another route is left to try.
+func (g *Guard) finish(ctx context.Context, p *progress, chain *forwarder.Chain, rule *route.Rule, result reply.Result) (_ reply.Result, final bool) {
+	switch {
+	case errors.Is(result.Err, coalesce.ErrReturned):
+		g.Reporter.CountQuery(ctx, report.Refused)
+		// dnsmasq takes SERVFAIL for the answer, but after REFUSED it asks its other servers.
+		return reply.Failure(p.request, dns.RcodeRefused, result.Err.Error()), true
+	case p.source == route.LastResort:
+		if rule.Recent.Add(result.Answered()); !result.Answered() {
+			return g.fail(ctx, p.request, chain, p.index, rule), true
+		}
+	case result.Answered():
+		g.observe(&chain.Plans[p.index], p.index, p.request, p.query, result)
+	default:
+		q := p.request.Question[0]
+		g.suspect(detect.Failed, p.index, p.query.SentTo(), q, p.query)
+		if rule.Replaceable {
+			g.awaitCheck(ctx, server{p.index, result.Upstream})
+		}
+		p.spent = append(p.spent, p.joined)
+		if _, next := g.Router.Chain().RouteAfter(p.spent, p.index, q); chain.Plans[p.index].LeaveOutDown && !slices.Contains(p.spent, next) {
+			return result, false
+		}
+	}
+	if p.query.Shared {
+		g.Reporter.CountQuery(ctx, report.Shared)
+	}
+	return result, true
 }
 
 // observe tells the detector what a query that has not failed shows about the upstreams.
