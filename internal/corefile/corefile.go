@@ -119,11 +119,7 @@ func (b Block) CoversAll(f Forward) bool {
 func (b Block) ShadowedBy(index int) (Forward, bool) {
 	scopes := b.Scopes(b.Forwards[index])
 	for _, earlier := range b.Forwards[:index] {
-		leavesSome := func(scope string) bool {
-			return !earlier.Matches(scope) ||
-				slices.ContainsFunc(earlier.Except, func(except string) bool { return dnsname.Under(except, scope) })
-		}
-		if len(scopes) > 0 && !earlier.PassesOn() && !slices.ContainsFunc(scopes, leavesSome) {
+		if len(scopes) > 0 && !slices.ContainsFunc(scopes, func(scope string) bool { return !earlier.keepsAll(scope) }) {
 			return earlier, true
 		}
 	}

@@ -2,6 +2,8 @@ package corefile
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -95,7 +97,7 @@ func TestGuardOptions(t *testing.T) {
 	require.False(t, block.Guard.APISync)
 }
 
-func TestErrorsNameFileLineAndCure(t *testing.T) {
+func TestErrorsNameFileLineAndFix(t *testing.T) {
 	for body, want := range map[string]string{
 		"loopguard x":                                                  "Corefile:2 - unexpected \"x\": loopguard takes no arguments",
 		"loop {\nfallback 192.0.2.1\n}":                                "Corefile:2 - loop takes no options: write loopguard",
@@ -160,7 +162,7 @@ func TestWhichForwardGetsWhichFallback(t *testing.T) {
 		}`, "::4, ::5")
 	require.Equal(t, "example.=::1 lab.corp.example.=::2", fallbacksOf(block.Forwards[0]))
 	require.Empty(t, fallbacksOf(block.Forwards[1]))
-	require.Equal(t, "example.=::1 lab.corp.example.=::2 =::4 =::5", fallbacksOf(block.Forwards[2]))
+	require.Equal(t, "example.=::1 =::4 =::5", fallbacksOf(block.Forwards[2]))
 	require.Len(t, block.Warnings, 1)
 	require.Equal(t, 5, block.Warnings[0].Line)
 
@@ -170,6 +172,29 @@ func TestWhichForwardGetsWhichFallback(t *testing.T) {
 	block = mustParse(t, ".", "loop\nforward . tls://[::9]", "::4 tls://[::5]")
 	require.Equal(t, "=tls://[::5]", fallbacksOf(block.Forwards[0]))
 	require.Len(t, block.Warnings, 1)
+}
+
+func TestZoneFallbackSkipsAForwardThatNeverGetsItsZone(t *testing.T) {
+	for options, reaches := range map[string]bool{"": false, "next NXDOMAIN": true, "except lab.corp.example": true} {
+		_, err := parseText(t, ".", "loopguard { fallback_for corp.example ::1 }\nforward corp.example ::8 {\n"+options+"\n}\nforward . tls://[::9]", "")
+		if reaches {
+			require.ErrorContains(t, err, "the plaintext fallback ::1 is not used for the encrypted forward", options)
+		} else {
+			require.NoError(t, err)
+		}
+	}
+}
+
+func TestDocumentedCorefilesLoad(t *testing.T) {
+	for _, path := range []string{"../../README.md", "../../docs/upstream-down.md"} {
+		page, err := os.ReadFile(path)
+		require.NoError(t, err)
+		examples := regexp.MustCompile("(?s)```corefile\n\\. {\n(.*?)\n}\n```").FindAllSubmatch(page, -1)
+		require.NotEmpty(t, examples, path)
+		for _, example := range examples {
+			require.Empty(t, mustParse(t, ".", string(example[1]), "").Warnings, path)
+		}
+	}
 }
 
 func TestScopesAndShadows(t *testing.T) {

@@ -69,7 +69,7 @@ func (b *Block) pairFallbacks() error {
 		used := false
 		for i := range b.Forwards {
 			forward := &b.Forwards[i]
-			if !b.appliesTo(fallback, *forward) {
+			if !b.appliesTo(fallback, i) {
 				continue
 			}
 			used = true
@@ -87,13 +87,15 @@ func (b *Block) pairFallbacks() error {
 	return nil
 }
 
-func (b *Block) appliesTo(fallback Fallback, forward Forward) bool {
+func (b *Block) appliesTo(fallback Fallback, index int) bool {
+	forward := b.Forwards[index]
 	if fallback.Zone == "" {
 		return b.CoversAll(forward)
 	}
 	return slices.ContainsFunc(b.Scopes(forward), func(scope string) bool {
 		if dnsname.Under(fallback.Zone, scope) {
-			return forward.Matches(fallback.Zone)
+			takenEarlier := slices.ContainsFunc(b.Forwards[:index], func(earlier Forward) bool { return earlier.keepsAll(fallback.Zone) })
+			return forward.Matches(fallback.Zone) && !takenEarlier
 		}
 		// A longer match that also holds the whole scope leaves this one nothing.
 		return dnsname.Under(scope, fallback.Zone) && !slices.ContainsFunc(b.Guard.Fallbacks, func(other Fallback) bool {

@@ -70,6 +70,11 @@ func (f *Forward) Matches(name string) bool {
 	return dnsname.Under(name, f.Zone) && (!dnsname.UnderAny(name, f.Except) || strings.EqualFold(name, f.Zone))
 }
 
+// keepsAll reports whether no query under zone gets past the forward to a later one.
+func (f *Forward) keepsAll(zone string) bool {
+	return f.Matches(zone) && !f.PassesOn() && !slices.ContainsFunc(f.Except, func(except string) bool { return dnsname.Under(except, zone) })
+}
+
 // Values returns the arguments of every option with this name.
 func (f *Forward) Values(name string) []string {
 	values, _ := optionArgs(f.Options, name)
