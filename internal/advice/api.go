@@ -34,8 +34,8 @@ const (
 // IsNetwork reports whether the reason means that the address cannot be reached.
 func (r APIReason) IsNetwork() bool { return r == Refused || r == Timeout || r == Unreachable }
 
-// Cure says what to do, in full sentences.
-func (r APIReason) Cure() string {
+// Fix says what to do, in full sentences.
+func (r APIReason) Fix() string {
 	switch r {
 	case Refused:
 		return "Check that the API server is running and that the kubernetes Service has endpoints (kubectl get endpointslices -n default)."

@@ -50,14 +50,14 @@ func (e exam) apiSync(r *survey.Replica) []fault {
 
 func (e exam) restoreAPI(g group, r *survey.Replica, status apiStatus) (fix []string) {
 	for _, reason := range status.reasons {
-		fix = appendNew(fix, finding.Note("%s", reason.Cure()))
+		fix = appendNew(fix, finding.Note("%s", reason.Fix()))
 	}
 	switch {
 	case len(status.reasons) == 0 || slices.ContainsFunc(status.reasons, advice.APIReason.IsNetwork):
 		if len(e.syncedElsewhere(g)) > 0 { // so the API server works
 			fix = nil
 		}
-		if fix = appendNew(fix, finding.Note("%s", advice.Timeout.Cure())); !status.guessed {
+		if fix = appendNew(fix, finding.Note("%s", advice.Timeout.Fix())); !status.guessed {
 			fix = append(e.ownAPIAddress(g, r), fix...)
 		}
 		return append(fix, e.podsOn(g[0].Pod.Spec.NodeName), e.kubectl("-n", "default", "get", "endpointslices", "kubernetes"), e.kubectlHere("get", "networkpolicies"))

@@ -36,9 +36,9 @@ func outages(r *survey.Replica) (found []outage) {
 }
 
 func (e exam) downFault(r *survey.Replica, o outage) fault {
-	severity, outcome, cure := finding.Warning, "", o.reason.Fix(o.upstream, advice.InKubernetes)
+	severity, outcome, advised := finding.Warning, "", o.reason.Fix(o.upstream, advice.InKubernetes)
 	if o.ownWayOut {
-		cure = advice.OwnWayOut(advice.InKubernetes)
+		advised = advice.OwnWayOut(advice.InKubernetes)
 	}
 	if slices.ContainsFunc(r.Metrics.Value[metricPrefix+"usable_upstreams"], func(s survey.Sample) bool { return s.Labels["zone"] == o.zone && s.Value == 0 }) {
 		severity, outcome = finding.Error, fmt.Sprintf(" Queries for zone %q fail.", o.zone)
@@ -52,7 +52,7 @@ func (e exam) downFault(r *survey.Replica, o outage) fault {
 		if severity == finding.Error && !o.ownWayOut {
 			f.Fix = e.otherUpstream(g, r, o.zone, o.upstream, !o.isFallback)
 		}
-		f.Fix = append(f.Fix, askUpstream(g, cure, o.upstream, o.zone, "SOA")...)
+		f.Fix = append(f.Fix, askUpstream(g, advised, o.upstream, o.zone, "SOA")...)
 		return f
 	}
 }

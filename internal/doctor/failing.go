@@ -66,9 +66,9 @@ func (e exam) failingFault(r *survey.Replica, upstream netip.AddrPort, t trouble
 		return e.loopFault(r, loop{upstream: upstream, zone: ".", evidence: t.evidence}, severity, "Suspected forwarding loop",
 			fmt.Sprintf("the upstream %s is a resolver on a node, and queries to it fail.%s", upstream, outcome))
 	}
-	cure := advice.DownTimeout.Fix(upstream, advice.InKubernetes)
+	advised := advice.DownTimeout.Fix(upstream, advice.InKubernetes)
 	if t.replies {
-		cure = advice.ErrorReplies
+		advised = advice.ErrorReplies
 	}
 	return func(g group) finding.Finding {
 		f := finding.Finding{
@@ -78,7 +78,7 @@ func (e exam) failingFault(r *survey.Replica, upstream netip.AddrPort, t trouble
 		if zone != "" {
 			f.Fix = e.otherUpstream(g, r, zone, upstream, true)
 		}
-		f.Fix = append(f.Fix, askUpstream(g, cure, upstream, ".", "NS")...)
+		f.Fix = append(f.Fix, askUpstream(g, advised, upstream, ".", "NS")...)
 		return f
 	}
 }
@@ -129,9 +129,9 @@ func (e exam) quoteOutside(tally survey.Tally, zone string) string {
 }
 
 // askUpstream ends a fix with a way to see the fault without CoreDNS.
-func askUpstream(g group, cure string, server netip.AddrPort, name, qtype string) []string {
+func askUpstream(g group, advised string, server netip.AddrPort, name, qtype string) []string {
 	dig := finding.Command("dig", "@"+server.Addr().String(), "-p", strconv.Itoa(int(server.Port())), name, qtype)
-	return append([]string{finding.Note("%s", cure)}, g.onNodes(func(string) []string { return []string{dig} })...)
+	return append([]string{finding.Note("%s", advised)}, g.onNodes(func(string) []string { return []string{dig} })...)
 }
 
 // loggedFailures are those of clients' queries. Stock loop's own probe often goes out before the network is up.

@@ -69,13 +69,13 @@ func usesPlugin(r *survey.Replica, name string) bool {
 }
 
 func (e exam) mismatch(r *survey.Replica, directive, object string) finding.Finding {
-	cure := "In the Corefile, " + check.UnknownDirectiveCure(directive) + "."
+	advised := "In the Corefile, " + check.UnknownDirectiveCure(directive) + "."
 	if directive == "loopguard" {
-		cure = "Write a bare loop instead, which both images accept, or run loopguard's image."
+		advised = "Write a bare loop instead, which both images accept, or run loopguard's image."
 	}
 	return finding.Finding{
 		Code: finding.ImageCorefileMismatch, Severity: finding.Error, Object: object,
 		Message: fmt.Sprintf("The image %s does not know the directive %q, so every pod that starts with this Corefile crashes.", r.Container.Image, directive),
-		Fix:     slices.Concat(e.rollBack(r), []string{finding.Note("%s", cure)}, e.editCorefile(r, object)),
+		Fix:     slices.Concat(e.rollBack(r), []string{finding.Note("%s", advised)}, e.editCorefile(r, object)),
 	}
 }

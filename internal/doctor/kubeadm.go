@@ -111,12 +111,12 @@ func (e exam) kubeadmCorefile(kubeadm *survey.Kubeadm) []finding.Finding {
 			continue
 		}
 		foreign = append(foreign, d.Name)
-		cure := "Remove it before the upgrade, or run this Corefile in a Deployment and ConfigMap of your own."
+		advised := "Remove it before the upgrade, or run this Corefile in a Deployment and ConfigMap of your own."
 		if d.Name == "loopguard" {
-			cure = "Write a bare loop instead, which both images accept. " + useChart
+			advised = "Write a bare loop instead, which both images accept. " + useChart
 		}
 		findings = append(findings, hazard(check.Object(d.Position), fmt.Sprintf("Stock CoreDNS does not know the directive %q. kubeadm upgrade will fail its preflight, "+
-			"or put the stock image back under this Corefile, and then new pods crash.", d.Name), finding.Note("%s", cure), edit))
+			"or put the stock image back under this Corefile, and then new pods crash.", d.Name), finding.Note("%s", advised), edit))
 	}
 	if len(config.Blocks) == 0 {
 		return findings

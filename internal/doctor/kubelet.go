@@ -38,8 +38,8 @@ func (e exam) quoteResolvConf(node string) string {
 	return fmt.Sprintf("the kubelet's resolvConf on %s could not be read (that takes get nodes/proxy), and is taken to be %s", node, check.SystemResolvConf)
 }
 
-// cureOnNode is for an upstream from the file that the kubelet copies into a pod when it creates it.
-func (e exam) cureOnNode(f *finding.Finding, g group, r *survey.Replica, l loop, cause advice.LoopCause) {
+// fixOnNode is for an upstream from the file that the kubelet copies into a pod when it creates it.
+func (e exam) fixOnNode(f *finding.Finding, g group, r *survey.Replica, l loop, cause advice.LoopCause) {
 	node := r.Pod.Spec.NodeName
 	is, current := e.quoteResolvConf(node), e.resolvConfOn(node)
 	if cause == advice.Loopback && !l.upstream.IsValid() { // all that stock loop says is that the query came over loopback

@@ -49,7 +49,7 @@ func (e exam) outOfMemory(r *survey.Replica) []fault {
 	storm := len(e.stormEvidence(r)) > 0
 	return []fault{func(g group) finding.Finding {
 		f := f
-		f.Message = fmt.Sprintf("%s was killed for want of memory. %s", g.subject(), cause)
+		f.Message = fmt.Sprintf("%s ran out of memory (OOMKilled). %s", g.subject(), cause)
 		if f.Fix = e.change(g, "resources", "set resources", settings...); storm {
 			f.Fix = append([]string{finding.Note("A storm of queries takes any amount of memory, so end that first. If it is still killed then:")}, proposed(f.Fix...)...)
 		}

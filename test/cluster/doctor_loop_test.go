@@ -38,7 +38,7 @@ func (r doctorRun) stubLoop(t *testing.T) {
 	f.Fix, _, _ = strings.Cut(f.Fix, "# Then, from here:")
 	r.paste(t, f, func() { f = r.awaitFinding(t, finding.ForwardLoop, severity, "as it should be", "# Recreate the pod.") })
 	assert.Equal(t, 1, strings.Count(f.Fix, "\n"), "halfway, only one step is left: %s", f.Fix)
-	r.cures(t, f)
+	r.fixes(t, f)
 	r.setResolvConf(t, "n1", healthyResolv)
 	r.restoreKubelet(t, "n1")
 }
@@ -73,7 +73,7 @@ func (r doctorRun) silentLoops(t *testing.T) {
 	for _, node := range nodes { // the fix needs a real nameserver to keep
 		r.setResolvConf(t, node, "nameserver "+clusterDNS+"\n"+healthyResolv)
 	}
-	r.cures(t, f)
+	r.fixes(t, f)
 	for _, node := range nodes {
 		r.setResolvConf(t, node, healthyResolv)
 		r.restoreKubelet(t, node)
@@ -81,5 +81,5 @@ func (r doctorRun) silentLoops(t *testing.T) {
 
 	// Stock loop may or may not see this one, so one pod may stay behind.
 	r.kubectl(t, "patch", "deployment/coredns", "-p", `{"spec":{"template":{"spec":{"dnsPolicy":"ClusterFirst"}}}}`)
-	r.cures(t, r.awaitFinding(t, finding.ForwardLoop, finding.Error, "dnsPolicy ClusterFirst"))
+	r.fixes(t, r.awaitFinding(t, finding.ForwardLoop, finding.Error, "dnsPolicy ClusterFirst"))
 }

@@ -27,10 +27,10 @@ func (r doctorRun) wrongPort(t *testing.T) {
 		d.expect(t, finding.ServiceMisrouted, finding.Error, "UDP port 53 has targetPort 5353", "port 53 is where")
 		assert.Len(t, d, 1, "%s", d)
 	})
-	r.cures(t, d.expect(t, finding.ServiceMisrouted, finding.Error))
+	r.fixes(t, d.expect(t, finding.ServiceMisrouted, finding.Error))
 
 	r.kubectl(t, "patch", "service/kube-dns", "--type=json", "-p", `[{"op":"remove","path":"/spec/ports/0"}]`)
-	r.cures(t, r.awaitFinding(t, finding.ServiceMisrouted, finding.Error, "no UDP port 53"))
+	r.fixes(t, r.awaitFinding(t, finding.ServiceMisrouted, finding.Error, "no UDP port 53"))
 }
 
 func (r doctorRun) twoBudgets(t *testing.T) {
@@ -43,7 +43,7 @@ func (r doctorRun) twoBudgets(t *testing.T) {
 	}
 	r.kubectl(t, "create", "poddisruptionbudget", "second", "--selector="+dnsPods, "--min-available=1")
 	require.ErrorContains(t, evict(t), "more than one PodDisruptionBudget")
-	r.cures(t, r.awaitFinding(t, finding.DisruptionBudgetOverlap, finding.Warning, "coredns, second"))
+	r.fixes(t, r.awaitFinding(t, finding.DisruptionBudgetOverlap, finding.Warning, "coredns, second"))
 	eventually(t, func(t *assert.CollectT) { assert.NoError(t, evict(t)) })
 	r.awaitHealthy(t)
 
@@ -59,7 +59,7 @@ func (r doctorRun) outOfMemory(t *testing.T) {
 		d.expect(t, finding.OutOfMemory, finding.Error, "Its limit is 8Mi", "170Mi fits this cluster's 2 Services")
 		assert.NotContains(t, d.String(), "port forward")
 	})
-	r.cures(t, d.expect(t, finding.OutOfMemory, finding.Error))
+	r.fixes(t, d.expect(t, finding.OutOfMemory, finding.Error))
 	r.awaitRollout(t, "deployment/coredns")
 }
 
@@ -98,7 +98,7 @@ func (r doctorRun) providerDNS(t *testing.T) {
 
 	r.kubectl(t, "scale", "deployment/coredns", "--replicas=0")
 	r.awaitPods(t, dnsPods, 0)
-	r.cures(t, r.awaitFinding(t, finding.NoEndpoints, finding.Error, "scaled to 0"))
+	r.fixes(t, r.awaitFinding(t, finding.NoEndpoints, finding.Error, "scaled to 0"))
 
 	r.kubectl(t, "delete", "deployment/coredns", "service/kube-dns")
 	r.awaitFinding(t, finding.NoEndpoints, finding.Error, "There is no DNS Service")

@@ -116,8 +116,8 @@ func (c *testCluster) paste(t *testing.T, f finding.Entry, settle func()) {
 	}
 }
 
-// cures pastes a fix, and waits until DNS works and doctor has no such finding.
-func (c *testCluster) cures(t *testing.T, f finding.Entry, args ...string) {
+// fixes pastes a fix, and waits until DNS works and doctor has no such finding.
+func (c *testCluster) fixes(t *testing.T, f finding.Entry, args ...string) {
 	t.Helper()
 	c.paste(t, f, func() {
 		c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {

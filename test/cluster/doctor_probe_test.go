@@ -138,7 +138,7 @@ func (r doctorRun) networkPolicy(t *testing.T) {
 		d.lacks(t, finding.ClientPath, "")
 	})
 	restore()
-	r.cures(t, d.all(finding.NetworkPolicy))
+	r.fixes(t, d.all(finding.NetworkPolicy))
 
 	r.apply(t, denyAll("default", "Egress"))
 	restore = enforce()
@@ -147,5 +147,5 @@ func (r doctorRun) networkPolicy(t *testing.T) {
 		assert.Len(t, d, 1, "%s", d)
 	})
 	restore()
-	r.cures(t, d.all(finding.NetworkPolicy))
+	r.fixes(t, d.all(finding.NetworkPolicy))
 }

@@ -117,7 +117,7 @@ func (r doctorRun) colocated(t *testing.T) {
 		d.only(t, finding.NoDisruptionBudget, finding.KubeadmUpgradeHazard)
 	})
 	r.kubectl(t, "patch", "service/kube-dns", "-p", `{"spec":{"internalTrafficPolicy":"Local"}}`)
-	r.cures(t, r.awaitFinding(t, finding.ServiceMisrouted, finding.Error, "internalTrafficPolicy Local", "such nodes: n2"))
+	r.fixes(t, r.awaitFinding(t, finding.ServiceMisrouted, finding.Error, "internalTrafficPolicy Local", "such nodes: n2"))
 
 	r.kubectl(t, "uncordon", "n2")
 	d := r.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {

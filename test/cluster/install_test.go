@@ -151,13 +151,13 @@ func TestPlainManifests(t *testing.T) {
 
 func TestChartChecksTheClusterAndTakesACorefile(t *testing.T) {
 	c := freshCluster(t)
-	for cure, args := range map[string][]string{
+	for fix, args := range map[string][]string{
 		"install with --namespace kube-system": {"--namespace", "default"},
 		"add it to service.selector":           {"--set", "service.selector.k8s-app=other"},
 		"would get no pod":                     {"--set", "node.enabled=true,node.nodeSelector.disk=none"},
 	} {
 		_, err := output(c.helmUpgrade(t, args...))
-		assert.ErrorContains(t, err, cure)
+		assert.ErrorContains(t, err, fix)
 	}
 
 	// It has no lameduck, and its `pods verified` needs a further permission.

@@ -62,12 +62,12 @@ func TestBadCorefileReachesNoRunningPod(t *testing.T) {
 		c.awaitRollout(t, "deployment/loopguard")
 		c.awaitPods(t, chartReplicas, 2)
 	})
-	for cure, args := range map[string][]string{
+	for fix, args := range map[string][]string{
 		"--set clusterDomain=cluster.local": {"--set", "clusterDomain=other.test"},
 		"would replace them all at once":    {"--set", "fullnameOverride=dns"},
 	} {
 		text, _ := c.refusal(t, args...)
-		assert.Contains(t, text, cure)
+		assert.Contains(t, text, fix)
 	}
 }
 

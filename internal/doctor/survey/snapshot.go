@@ -86,7 +86,7 @@ type Replica struct {
 	Trial     Read[*Trial]       // nil unless the plan has one
 }
 
-// OutOfMemory returns the container's last end, if it was killed for want of memory.
+// OutOfMemory returns the container's last end, if it ran out of memory.
 func (r *Replica) OutOfMemory() *corev1.ContainerStateTerminated {
 	ended := cmp.Or(r.Status.State.Terminated, r.Status.LastTerminationState.Terminated)
 	// With a very low limit, the runtime reports a start error.

@@ -111,7 +111,7 @@ func (a *API) describe(status apisync.Status, way detour.Status) string {
 			continue
 		}
 		causes, resources = append(causes, fmt.Sprintf("%s: %s (%s)", strings.Join(resources, ", "), problem.Reason, problem.Detail)), nil
-		if fix := problem.Reason.Cure(); !slices.Contains(fixes, fix) {
+		if fix := problem.Reason.Fix(); !slices.Contains(fixes, fix) {
 			fixes = append(fixes, fix)
 		}
 	}

@@ -35,17 +35,17 @@ func fromNode(r *survey.Replica, l loop) bool {
 func (e exam) loopFault(r *survey.Replica, l loop, severity finding.Severity, kind, detail string) fault {
 	return func(g group) finding.Finding {
 		f := finding.Finding{Code: finding.ForwardLoop, Severity: severity, Message: fmt.Sprintf("%s on %s: %s", kind, g.where(), detail), Evidence: slices.Clone(l.evidence)}
-		e.cureLoop(&f, g, r, l)
+		e.fixLoop(&f, g, r, l)
 		return f
 	}
 }
 
-// cureLoop adds the fix, which depends on where the upstream was written.
-func (e exam) cureLoop(f *finding.Finding, g group, r *survey.Replica, l loop) {
+// fixLoop adds the fix, which depends on where the upstream was written.
+func (e exam) fixLoop(f *finding.Finding, g group, r *survey.Replica, l loop) {
 	cause := e.causeOf(r, l)
 	switch {
 	case fromNode(r, l):
-		e.cureOnNode(f, g, r, l, cause)
+		e.fixOnNode(f, g, r, l, cause)
 	case inResolvConf(r, l) && usesClusterDNS(r.Pod):
 		f.Evidence = append(f.Evidence, fmt.Sprintf("the pod has dnsPolicy %s, which puts the cluster DNS address into its resolv.conf", r.Pod.Spec.DNSPolicy))
 		f.Fix = e.change(g, "", "patch", "-p", podSpecPatch(`{"dnsPolicy":"Default"}`))
