@@ -44,7 +44,7 @@ func (b *budget) spend(at corefile.Position, c cost) bool {
 	case b.spent.words > maxWords:
 		limit, fix = "1,000,000 words, with comments, and with each import and listener counted every time", importLess
 	case b.spent.steps > maxSteps:
-		limit, fix = "50,000,000 steps, which thousands of zones or forwards in one block, or of blocks in a chain, use up", "check a part of it at a time"
+		limit, fix = "50,000,000 steps (thousands of zones or forwards in one block, or thousands of blocks in a chain)", "check a part of it at a time"
 	default:
 		return true
 	}

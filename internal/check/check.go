@@ -19,7 +19,7 @@ type Server struct {
 	ResolvConf  *Source      // its /etc/resolv.conf; for a pod, the node's file that the kubelet makes that from
 	Own         []netip.Addr // addresses, other than loopback, that lead to it
 	DefaultPort string       // its -dns.port
-	Observed    bool         // the caller has its log and metrics, which stand in for the resolv.conf files that cannot be read
+	Observed    bool         // the caller has its log and metrics, so a resolv.conf that cannot be read needs no finding
 }
 
 func (s Server) portOf(key Key) string { return cmp.Or(key.Port, s.DefaultPort, "53") }

@@ -30,7 +30,7 @@ func run(t *testing.T, input Source, resolvConf string) []finding.Finding {
 	for _, f := range findings {
 		assert.NotEmpty(t, f.Fix, f.Message)
 	}
-	return slices.DeleteFunc(findings, func(f finding.Finding) bool { return strings.HasPrefix(f.Message, notLookedInto) })
+	return slices.DeleteFunc(findings, func(f finding.Finding) bool { return strings.HasPrefix(f.Message, notValidated) })
 }
 
 // brief gives "severity code file:line" for each finding.

@@ -33,9 +33,9 @@ func UnknownDirectiveCure(name string) string {
 	return advice.UnknownDirective(name, corefile.Directives)
 }
 
-const notLookedInto = "The arguments and options of these directives were not checked, so CoreDNS may still refuse them: "
+const notValidated = "The arguments and options of these directives were not checked, so CoreDNS may still refuse them: "
 
-// unvalidated returns the first use of each known directive whose options are not looked into, added to those in known.
+// unvalidated returns the first use of each known directive whose options are not checked, added to those in known.
 func (c *Config) unvalidated(known []Directive) []Directive {
 	for _, block := range c.Blocks {
 		for _, d := range block.Directives {
@@ -53,6 +53,6 @@ func unvalidatedNote(directives []Directive) finding.Finding {
 	for _, d := range directives {
 		names = append(names, d.Name)
 	}
-	return report(finding.CheckSkipped, finding.Info, directives[0].Position, notLookedInto+strings.Join(names, ", ")+".",
+	return report(finding.CheckSkipped, finding.Info, directives[0].Position, notValidated+strings.Join(names, ", ")+".",
 		"Compare them with https://coredns.io/plugins/, or start a test server with this Corefile first.")
 }

@@ -90,10 +90,10 @@ func (e *expander) expandSnippet(name string, at corefile.Position) *fault {
 	})
 }
 
-// enter runs expand, unless that would close a circle of imports.
+// enter runs expand, unless that would make an import cycle.
 func (e *expander) enter(imported origin, at corefile.Position, expand func() *fault) *fault {
 	if e.open[imported] {
-		return newFault(at, fmt.Sprintf("%q imports itself, directly or through another import", cmp.Or(imported.path, imported.name)), "remove the import that closes the circle")
+		return newFault(at, fmt.Sprintf("%q imports itself, directly or through another import", cmp.Or(imported.path, imported.name)), "remove one import of that cycle")
 	}
 	e.open[imported] = true
 	defer delete(e.open, imported)
@@ -144,7 +144,7 @@ func (e *expander) define(words []word) (int, *fault) {
 			return i + 1, nil
 		}
 	}
-	return 0, newFault(at, fmt.Sprintf("the snippet %q lacks a brace", name), "put its lines between { and }")
+	return 0, newFault(at, fmt.Sprintf("the snippet %q is missing a brace", name), "put its lines between { and }")
 }
 
 func (e *expander) expandImport(argument word) *fault {

@@ -94,11 +94,11 @@ func (c *Config) reject(problem *fault) {
 }
 
 var (
-	standIn    = regexp.MustCompile(`\bw\d+\b`)
-	caddyError = regexp.MustCompile(`(?s)^(.*?):(\d+) - (?:Error during parsing: |Syntax error: )?(.*)$`)
+	placeholder = regexp.MustCompile(`\bw\d+\b`)
+	caddyError  = regexp.MustCompile(`(?s)^(.*?):(\d+) - (?:Error during parsing: |Syntax error: )?(.*)$`)
 )
 
-// parseStructure has caddy group the words into blocks and directives. It sees stand-ins
+// parseStructure has caddy group the words into blocks and directives. It sees placeholders
 // ("w7" for words[7]), so that it imports and substitutes nothing, and each word keeps its origin.
 func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
 	var text strings.Builder
@@ -132,8 +132,8 @@ func parseStructure(words []word) ([]caddyfile.ServerBlock, *fault) {
 			at, message = lines[line-1].position(), match[3]
 		}
 	}
-	message = standIn.ReplaceAllStringFunc(message, func(name string) string { return words[indexOf(name)].Text })
-	return nil, newFault(at, finding.Excerpt(message), "give every { its }, with a space before { and with } on a line of its own")
+	message = placeholder.ReplaceAllStringFunc(message, func(name string) string { return words[indexOf(name)].Text })
+	return nil, newFault(at, finding.Excerpt(message), "close every { with a }; put a space before {, and } on a line of its own")
 }
 
 // orphanFault finds a block with no zone, which caddy leaves out of its result.
@@ -151,15 +151,15 @@ func orphanFault(blocks []caddyfile.ServerBlock, words []word) *fault {
 	}
 	for i, w := range words {
 		if !placed[i] && corefile.BraceStep(w.Text) == 0 && w.Text != "" {
-			return newFault(w.position(), fmt.Sprintf("%.60q is in a block that has no zone", w.Text), "look for a brace too many above this line")
+			return newFault(w.position(), fmt.Sprintf("%.60q is in a block that has no zone", w.Text), "look for an extra brace above this line")
 		}
 	}
 	return nil
 }
 
-// indexOf returns the index that a stand-in names, or -1 for a brace.
-func indexOf(standIn string) int {
-	index, err := strconv.Atoi(strings.Trim(standIn, "w,"))
+// indexOf returns the index that a placeholder names, or -1 for a brace.
+func indexOf(name string) int {
+	index, err := strconv.Atoi(strings.Trim(name, "w,"))
 	if err != nil {
 		return -1
 	}
@@ -180,7 +180,7 @@ func (c *Config) addBlock(parsed caddyfile.ServerBlock, words []word, getenv fun
 		return
 	}
 	for _, key := range parsed.Keys {
-		// A brace too many becomes the zone of a block of its own, which CoreDNS serves without complaint.
+		// An extra brace becomes the zone of a block of its own, which CoreDNS serves without complaint.
 		if index := indexOf(key); index >= 0 && words[index].Text != "" {
 			if block.Line == 0 {
 				block.Position = words[index].position()

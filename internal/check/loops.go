@@ -68,7 +68,7 @@ func (r *routes) faults(block *Block, forward *corefile.Forward) []finding.Findi
 				continue
 			}
 			findings = append(findings, report(finding.ForwardLoop, finding.Warning, l.Position,
-				fmt.Sprintf("The fallback %s is this server's own listener, so it cannot stand in for the forward at %s.", l.Addr, forward.Position),
+				fmt.Sprintf("The fallback %s is this server's own listener, so the forward at %s cannot use it.", l.Addr, forward.Position),
 				"Name a nameserver that does not lead back here."))
 		}
 	}

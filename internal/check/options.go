@@ -67,7 +67,7 @@ func (b *Block) firstRejected(uses []Directive) *fault {
 				return newFault(d.Position, fmt.Sprintf("the upstream %.60q is no IP address, and no name that can be looked up", d.Args[1+i]),
 					"write each address in full, with only spaces between them and around a brace")
 			}
-			tokens = withoutOutsideWorld(d)
+			tokens = withoutFilesOrNames(d)
 		}
 		if err := b.setUp(tokens); err != nil {
 			return optionFault(d, err)
@@ -112,8 +112,8 @@ func (b *Block) setUp(tokens []caddyfile.Token) (err error) {
 	return setup(controller)
 }
 
-// withoutOutsideWorld replaces what would make forward's setup read a file or look up a name.
-func withoutOutsideWorld(d Directive) []caddyfile.Token {
+// withoutFilesOrNames replaces what would make forward's setup read a file or look up a name.
+func withoutFilesOrNames(d Directive) []caddyfile.Token {
 	tokens := slices.Clone(d.tokens)
 	for i := 2; i <= len(d.Args); i++ {
 		target := corefile.ParseTarget(tokens[i].Text, d.Position)

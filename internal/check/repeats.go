@@ -26,7 +26,7 @@ func (b *Block) repeats() []finding.Finding {
 		switch {
 		case earlier == nil || isGuard(d.Name):
 		case earlier.Position == d.Position && !d.Braced:
-			// Plugins tell lines apart by their numbers. Those that are looked into say themselves whether they refuse the result.
+			// Plugins tell lines apart by their numbers. Those that are validated say themselves whether they refuse the result.
 			problem := newFault(d.Position, fmt.Sprintf("the block at %s imports this line twice, and %.60s takes the second for more arguments", b.Position, d.Name), importOnce)
 			if d.Name == "forward" || once && !slices.Contains(validated, d.Name) {
 				findings = append(findings, problem.finding())

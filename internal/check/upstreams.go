@@ -115,7 +115,7 @@ func (r *routes) open(target corefile.Target) (Source, *finding.Finding) {
 	case r.server.ResolvConf != nil && filepath.Base(path) == "resolv.conf":
 		return *r.server.ResolvConf, nil
 	case err == nil || errors.Is(err, fs.ErrNotExist):
-		err = errors.New("missing here")
+		err = errors.New("there is no such file here")
 	}
 	skipped := report(finding.CheckSkipped, finding.Warning, target.Position, fmt.Sprintf("The upstreams in %s were not checked: %v.", target.Path, err),
 		"Run the check where that file is. CoreDNS does not start if a file in a forward line is missing.")
