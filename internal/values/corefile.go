@@ -17,6 +17,9 @@ import (
 // chartFolder has the chart's Corefile.
 const chartFolder = "/etc/coredns"
 
+// hostFolders are what the chart mounts for hostResolvers.
+var hostFolders = []string{"/run/systemd/resolve", "/run/NetworkManager"}
+
 // usualLine is what the chart's own Corefile has too, or does without at no cost. The chart has the same pattern, and a test compares them.
 var usualLine = regexp.MustCompile(`^((dns://)?\.(:53)?|errors|health( :8080)?|lameduck \S+|ready( :8181)?|kubernetes \S+( in-addr\.arpa)?( ip6\.arpa)?|pods insecure|fallthrough in-addr\.arpa ip6\.arpa|ttl 30|prometheus (0\.0\.0\.0)?:9153|forward \. /etc/resolv\.conf|max_concurrent 1000|cache 30|disable (success|denial) \S+|loop|loopguard|reload|loadbalance)$`)
 
@@ -87,16 +90,16 @@ func (f fitter) corefile(stock *survey.Workload) {
 	}
 	for _, name := range []string{"health", "ready"} {
 		if !slices.ContainsFunc(f.blocks(), func(b *check.Block) bool { return b.Find(name) != nil }) {
-			f.lacks("The Corefile has no line %s, which the chart's probes need: add it to a block.", name)
+			f.lacks("The Corefile has no %s line, which the chart's probes need: add it to a block.", name)
 		}
 	}
 	for _, block := range f.blocks() {
 		if block.Guard == nil && len(block.Forwards) > 0 {
-			f.lacks("The block at %s has no line loop or loopguard, so it will not be guarded: add one.", block.Position)
+			f.lacks("The block at %s has no loop or loopguard line, so it will not be guarded: add one.", block.Position)
 		}
 		for _, d := range block.Directives {
 			if !check.IsStock(d.Name) && d.Name != "loopguard" {
-				f.lacks("This image has no plugin %s (%s): remove it, or build an image with it.", d.Name, d.Position)
+				f.lacks("loopguard's image has no plugin %s (%s): remove it, or build an image with it.", d.Name, d.Position)
 			}
 		}
 	}
@@ -112,6 +115,8 @@ func (f fitter) mounts(stock *survey.Workload, file *survey.Corefile) {
 		switch {
 		case folder == chartFolder:
 			f.besideCorefile(volume, file)
+			continue
+		case isOn(stock.Container.Env, corefile.HostResolversEnv) && slices.Contains(hostFolders, folder):
 			continue
 		case folder == path.Join(chartFolder, "Corefile"), strings.HasSuffix(folder, "/secrets/kubernetes.io/serviceaccount"):
 			continue
@@ -134,7 +139,7 @@ func (f fitter) mounts(stock *survey.Workload, file *survey.Corefile) {
 func (f fitter) besideCorefile(volume corev1.Volume, file *survey.Corefile) {
 	source := volume.ConfigMap
 	if source == nil {
-		f.lacks("The volume %s at %s is no plain ConfigMap: name its other files in configSources.", volume.Name, chartFolder)
+		f.lacks("The volume %s at %s is not a plain ConfigMap: name its other files in configSources.", volume.Name, chartFolder)
 		return
 	}
 	items := slices.Clone(source.Items)

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
 )
@@ -15,6 +16,11 @@ import (
 // chartTolerates has the keys in the chart's default tolerations, and the old name of one.
 var chartTolerates = []string{"CriticalAddonsOnly", "node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master",
 	corev1.TaintNodeUnreachable, corev1.TaintNodeNotReady}
+
+// switchValues has the chart's value for each variable that turns something on.
+var switchValues = map[string]string{
+	corefile.HostResolversEnv: "hostResolvers", corefile.FallbackWhenDownEnv: "fallbackWhenDown", corefile.EventsEnv: "events",
+}
 
 // stock carries over what serves now.
 func (f fitter) stock() {
@@ -66,13 +72,38 @@ func (f fitter) placement(stock *survey.Workload) {
 	}
 }
 
-func (f fitter) process(stock *survey.Workload) {
-	spec, container := stock.Pod.Spec, stock.Container
-	if env := slices.DeleteFunc(slices.Clone(container.Env), func(v corev1.EnvVar) bool { return v.Name == "GOMEMLIMIT" }); len(env) > 0 {
+// env turns the variables of an image swap into the chart's values. As plain variables, they would
+// lack their mounts and permission, and would override a fallback that is given to Helm.
+func (f fitter) env(stock *survey.Workload) {
+	var env []corev1.EnvVar
+	for _, v := range stock.Container.Env {
+		comment := v.Name + " in " + stock.Name + "."
+		switch {
+		case v.Name == "GOMEMLIMIT":
+		case v.Name == corefile.FallbackEnv && v.Value != "":
+			set(f.Document, comment, "fallback", strings.Fields(strings.ReplaceAll(v.Value, ",", " ")))
+		case switchValues[v.Name] != "" && isOn(stock.Container.Env, v.Name):
+			set(f.Document, comment, switchValues[v.Name], true)
+		default:
+			env = append(env, v)
+		}
+	}
+	if len(env) > 0 {
 		set(f.Document, "The variables of "+stock.Name+".", "env", env)
 	}
+}
+
+func isOn(env []corev1.EnvVar, name string) bool {
+	return slices.ContainsFunc(env, func(v corev1.EnvVar) bool {
+		return v.Name == name && slices.Contains([]string{"true", "on"}, strings.ToLower(strings.TrimSpace(v.Value)))
+	})
+}
+
+func (f fitter) process(stock *survey.Workload) {
+	spec, container := stock.Pod.Spec, stock.Container
+	f.env(stock)
 	if len(spec.ImagePullSecrets) > 0 {
-		set(f.Document, "As "+stock.Name+" has them.", "imagePullSecrets", spec.ImagePullSecrets)
+		set(f.Document, "The pull secrets of "+stock.Name+".", "imagePullSecrets", spec.ImagePullSecrets)
 	}
 	var flags []string
 	for _, arg := range container.Args {

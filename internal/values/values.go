@@ -79,7 +79,7 @@ func (f fitter) service() {
 		protocol := map[corev1.Protocol]string{corev1.ProtocolUDP: "udp", corev1.ProtocolTCP: "tcp"}[port.Protocol]
 		switch {
 		case port.Port != 53 && port.Port != 9153:
-			f.lacks("The Service also has the port %d: see that the pods serve it.", port.Port)
+			f.lacks("The Service also has the port %d: check that the pods serve it.", port.Port)
 		case port.Port == 53 && port.TargetPort.Type == intstr.String:
 			values.TargetPorts[protocol] = port.TargetPort.StrVal
 		}
@@ -125,7 +125,7 @@ func (f fitter) budget() {
 
 func (f fitter) networks() {
 	if addresses := f.APIAddresses.Value; len(addresses) > 0 {
-		set(f.Document, "The API server's own addresses. With helm install, you can leave this out: it then finds them at each upgrade.",
+		set(f.Document, "The API server's own addresses. Unless you use helm template, you can remove this: Helm then finds them at each upgrade.",
 			"apiFallback", addresses[:min(len(addresses), corefile.MaxAPIAddresses)])
 	} else {
 		f.lacks("The API server's own addresses could not be read (%v): set apiFallback.", f.APIAddresses.Err)

@@ -91,6 +91,12 @@ func TestEachDifferenceHasItsValue(t *testing.T) {
 		"a kubelet that disagrees":    {func(s *survey.Setup) { s.Kubelet.Value.ClusterDomain = "other.test" }, `clusterDomain: cluster.local`, "other.test"},
 		"budgets that cannot be read": {func(s *survey.Setup) { s.Budgets.Err = forbidden }, `disruptionBudget: null`, "budgets could not be read"},
 		"hostNetwork":                 {func(s *survey.Setup) { s.Stock.Value.Pod.Spec.HostNetwork = true }, `{}`, "has hostNetwork"},
+		"an image swap": {func(s *survey.Setup) {
+			stock := s.Stock.Value
+			stock.Container.Env = []corev1.EnvVar{{Name: "LOOPGUARD_FALLBACK", Value: "192.0.2.53, 192.0.2.54"}, {Name: "LOOPGUARD_HOST_RESOLVERS", Value: "true"},
+				{Name: "LOOPGUARD_EVENTS", Value: "on"}, {Name: "LOOPGUARD_COALESCE", Value: "off"}}
+			stock.Container.VolumeMounts[1].MountPath = "/run/systemd/resolve"
+		}, `{fallback: [192.0.2.53, 192.0.2.54], hostResolvers: true, events: true, env: [{name: LOOPGUARD_COALESCE, value: "off"}], extraVolumeMounts: null}`, ""},
 		"text that looks like a value": {func(s *survey.Setup) {
 			s.Stock.Value.Name, s.Stock.Value.Pod.Spec.Tolerations = "a\nreplicas: 0", []corev1.Toleration{{Key: "b\nreplicas: 0"}}
 		}, `replicas: null`, "also tolerates"},
