@@ -16,7 +16,11 @@ while :; do
   # Time for kube-proxy to stop sending new queries there, and for the last ones to be answered.
   sleep 1.5
   for pod in $stopping; do
-    k label pod "$pod" k8s-app- >/dev/null || echo "$pod was not taken out early; it may have gone already" >&2
+    # A pod that was crashing is gone by now, which is no error.
+    error=$(k label pod "$pod" k8s-app- 2>&1) || case $error in
+      *NotFound*) ;;
+      *) echo "$pod stays in the Service until it exits, so a few queries may be lost: $error" >&2 ;;
+    esac
   done
   [ "$rolling" = yes ] || break
 done

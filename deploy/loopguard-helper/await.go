@@ -15,7 +15,7 @@ func awaitAnswer(ctx context.Context, ip, name string) error {
 	for {
 		_, err := ask(ctx, endpoint{network: "udp", address: server}, question{name: dns.Fqdn(name), mustExist: true})
 		if err == nil {
-			log.Printf("the resolver at %s knows %s", server, name)
+			log.Printf("the resolver at %s resolves %s", server, name)
 			return nil
 		}
 		select {

@@ -68,8 +68,8 @@ func (r release) split(all []discoveryv1.EndpointSlice) (ours, others []endpoint
 
 // mayUninstall refuses to take DNS down. The Service goes too if the release owns it.
 func (r release) mayUninstall(ctx context.Context, ownsService bool) error {
-	const anyway = "To uninstall all the same, add --no-hooks. " +
-		"To keep the release, which Helm now lists as uninstalling, run helm rollback to its latest revision"
+	const anyway = "To uninstall anyway, add --no-hooks. " +
+		"To keep the release, which Helm now lists as uninstalling, run helm rollback with the last revision in helm history"
 	switch ours, others, err := r.endpoints(ctx); {
 	case err != nil:
 		return fmt.Errorf("cannot tell whether other pods serve DNS: %w. %s", err, anyway)
@@ -79,6 +79,6 @@ func (r release) mayUninstall(ctx context.Context, ownsService bool) error {
 		return fmt.Errorf("these are the last ready pods behind the Service %s/%s, so the cluster would have no DNS. "+
 			"First scale stock CoreDNS up, and wait until it is ready. %s", r.namespace, r.service, anyway)
 	}
-	log.Print("no DNS depends on this release alone")
+	log.Print("uninstalling this release does not take DNS down")
 	return nil
 }

@@ -74,7 +74,7 @@ func TestWhenAReplicaMoves(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := state{[]corev1.Pod{replicaOn("n1"), replicaOn("n1")}, []corev1.Node{readyNode("n1"), readyNode("n2")}}
 			tc.change(&s)
-			pod, _ := crowdedReplica(s.pods)
+			pod, _ := replicaToMove(s.pods)
 			assert.Equal(t, tc.moves, pod != nil && emptierNode(pod, s.pods, s.nodes) == "n2")
 		})
 	}

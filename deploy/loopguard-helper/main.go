@@ -12,13 +12,13 @@ import (
 )
 
 const usage = `usage:
-  loopguard-helper rebalance NAMESPACE SELECTOR    evict one replica that shares a node needlessly
-  loopguard-helper other-nameservers FROM TO IP    copy a resolv.conf, less the nameserver IP
-  loopguard-helper await-answer IP NAME            wait until the resolver at IP knows NAME
+  loopguard-helper rebalance NAMESPACE SELECTOR    evict one replica that shares a node, if another node would take it
+  loopguard-helper other-nameservers FROM TO IP    copy a resolv.conf, without the nameserver IP
+  loopguard-helper await-answer IP NAME            wait until the resolver at IP resolves NAME
   loopguard-helper verify NAMESPACE SERVICE DEPLOYMENT DOMAIN [OUTSIDE_NAME]
                                                    ask each replica for a cluster name and an outside name
-  loopguard-helper others-serve NAMESPACE SERVICE DEPLOYMENT    fail if only the Deployment serves
-  loopguard-helper none-serve NAMESPACE SERVICE DEPLOYMENT      fail if any pod serves`
+  loopguard-helper others-serve NAMESPACE SERVICE DEPLOYMENT    fail if only DEPLOYMENT's pods are ready behind SERVICE
+  loopguard-helper none-serve NAMESPACE SERVICE DEPLOYMENT      fail if any pod is ready behind SERVICE`
 
 const timeLimit = 90 * time.Second
 

@@ -33,7 +33,7 @@ func rebalance(ctx context.Context, namespace, selector string) error {
 	if err != nil {
 		return err
 	}
-	pod, reason := crowdedReplica(pods.Items)
+	pod, reason := replicaToMove(pods.Items)
 	if pod == nil {
 		log.Print("nothing to do: ", reason)
 		return nil
@@ -59,8 +59,8 @@ func rebalance(ctx context.Context, namespace, selector string) error {
 	return nil
 }
 
-// crowdedReplica returns a replica on the fullest node, or why none should move now.
-func crowdedReplica(pods []corev1.Pod) (crowded *corev1.Pod, reason string) {
+// replicaToMove returns a replica on the fullest node, or why none should move now.
+func replicaToMove(pods []corev1.Pod) (chosen *corev1.Pod, reason string) {
 	const hash = appsv1.DefaultDeploymentUniqueLabelKey
 	perNode, most := replicasPerNode(pods), 1
 	for i, pod := range pods {
@@ -71,13 +71,13 @@ func crowdedReplica(pods []corev1.Pod) (crowded *corev1.Pod, reason string) {
 		case slices.ContainsFunc(pods, func(other corev1.Pod) bool { return !finished(other) && other.Labels[hash] != pod.Labels[hash] }):
 			return nil, "a rollout is under way"
 		case perNode[pod.Spec.NodeName] > most:
-			crowded, most = &pods[i], perNode[pod.Spec.NodeName]
+			chosen, most = &pods[i], perNode[pod.Spec.NodeName]
 		}
 	}
-	if crowded == nil {
+	if chosen == nil {
 		return nil, "no two replicas share a node"
 	}
-	return crowded, ""
+	return chosen, ""
 }
 
 // emptierNode names a node that would take pod, and so leave the replicas more evenly spread.

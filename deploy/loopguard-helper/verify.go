@@ -11,8 +11,10 @@ import (
 	"github.com/miekg/dns"
 )
 
-// anyOutsideName need not exist: a cluster with no way out is denied it by its own upstream.
+// anyOutsideName need not exist: in a cluster with no Internet access, the upstream answers NXDOMAIN.
 const anyOutsideName = "example.com"
+
+const keepStock = "If stock CoreDNS still runs, do not scale it down"
 
 type question struct {
 	name      string
@@ -24,15 +26,15 @@ type question struct {
 func (r release) verify(ctx context.Context, questions []question) error {
 	ours, _, err := r.endpoints(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot list the pods behind the Service, so none was checked: %w. Run kubectl loopguard doctor --probe instead. %s", err, keepStock)
 	}
 	if len(ours) == 0 {
-		return fmt.Errorf("no ready pod of %s is behind the Service %s/%s: wait for the rollout, or else check the namespace, "+
-			"service.name, service.selector and service.targetPorts. Keep stock CoreDNS running", r.deployment, r.namespace, r.service)
+		return fmt.Errorf("no ready pod of %s is behind the Service %s/%s: wait for the rollout, or else check the namespace "+
+			"and the chart's service.name, service.selector and service.targetPorts. %s", r.deployment, r.namespace, r.service, keepStock)
 	}
 	for _, e := range ours {
 		if err := askAll(ctx, e, questions); err != nil {
-			return fmt.Errorf("%w. Keep stock CoreDNS running", err)
+			return fmt.Errorf("%w. %s", err, keepStock)
 		}
 	}
 	return nil
@@ -47,9 +49,9 @@ func questionsFor(domain string, search, outside []string) (questions []question
 	for _, domain := range slices.Compact(domains) {
 		questions = append(questions, question{"kubernetes.default.svc." + domain, true, "check that clusterDomain and the Corefile name the kubelets' domain"})
 	}
-	const fix = "read that pod's log for its upstream's fault"
+	const fix = "see that pod's log for what is wrong with its upstream"
 	if len(outside) == 0 {
-		return append(questions, question{dns.Fqdn(anyOutsideName), false, fix + ", or set test.outsideName to a name that your upstream knows"})
+		return append(questions, question{dns.Fqdn(anyOutsideName), false, fix + ", or set the chart's test.outsideName (OUTSIDE_NAME) to a name that your upstream knows"})
 	}
 	return append(questions, question{dns.Fqdn(outside[0]), true, fix})
 }
@@ -57,7 +59,7 @@ func questionsFor(domain string, search, outside []string) (questions []question
 func askAll(ctx context.Context, e endpoint, questions []question) error {
 	for _, q := range questions {
 		rcode, err := ask(ctx, e, q)
-		if err != nil { // a lost packet is no verdict
+		if err != nil { // one packet may be lost
 			rcode, err = ask(ctx, e, q)
 		}
 		if err != nil {
