@@ -1,6 +1,7 @@
 # `kubectl loopguard values` prints the values that fit a cluster.
 
-# No image is published: `make image` or `make push` builds one.
+# No image is published. Use the one that was built with this chart, or build one with `make image` in loopguard's source.
+# Push it to a registry, or load it on every node. If it then has another name or tag, set them here.
 image:
   repository: loopguard
   # In quotes if it looks like a number.
@@ -15,14 +16,14 @@ nameOverride: ""
 fullnameOverride: ""
 namespaceOverride: ""
 
-# Resolvers to use while every nameserver of the node loops, such as [192.0.2.53]. An entry may also be the path
-# of a resolv.conf in the pod, from extraVolumeMounts. With no fallback, the names that loop get SERVFAIL.
+# Resolvers to use while every nameserver of the node loops, or it has none, such as [192.0.2.53]. An entry may also be
+# the path of a resolv.conf in the pod, from extraVolumeMounts. With no fallback, the names that loop get SERVFAIL.
 fallback: []
-# Use the node's real nameservers as the fallback, before those above. This mounts two folders of the node
+# Use the node's real nameservers as the fallback, before those above. This mounts two directories of the node
 # read-only, by hostPath: /run/systemd/resolve, which also has systemd-resolved's sockets, and /run/NetworkManager.
 hostResolvers: false
 # Also leave out a nameserver that is down, and use the fallback while all are. A public fallback
-# then sees your inside names, and denies them: list their zones in stubDomains.
+# then sees your inside names, and answers NXDOMAIN for them: list their zones in stubDomains.
 fallbackWhenDown: false
 
 # Answer outside names from cache entries up to an hour past their TTL, while the upstream fails.
@@ -30,7 +31,7 @@ fallbackWhenDown: false
 serveStale: true
 
 # The API server's own addresses, such as [192.0.2.10:6443], for a new pod that cannot reach the kubernetes Service.
-# Empty: those that Helm finds at each install and upgrade. `off` turns off the second way to the API altogether.
+# Empty: those that Helm finds at each install and upgrade. `off`: use only the Service, even after a first sync.
 apiFallback: []
 
 # Write faults and recoveries as Events on the replicas, and give them the permission for that.
@@ -45,7 +46,8 @@ stubDomains: {}
 extraDirectives: []
 
 # A ConfigMap, such as coredns-custom, to mount at /etc/coredns/custom. The built-in Corefile imports its *.override
-# keys into the main block, and its *.server keys as blocks. It need not exist. After a change, restart the rollout.
+# keys into the main block, and its *.server keys as blocks. It need not exist.
+# After you change it, run `kubectl rollout restart` on the Deployment.
 customConfigMap: ""
 
 # Replaces the built-in Corefile; stubDomains are still appended. It needs `health` and `ready`
@@ -70,7 +72,7 @@ service:
   # Helm makes the Service by itself when it sees that the cluster has none.
   # Set this where it cannot look, as with `helm template`.
   create: false
-  # The kubelets' clusterDNS, for a Service that the chart makes. Empty: ask kubeadm's records.
+  # The kubelets' clusterDNS, for a Service that the chart makes. Empty: read from the ConfigMap kubelet-config.
   clusterIP: ""
 
 replicas: 2
@@ -94,6 +96,7 @@ resources:
 # For the replicas, as in a pod's spec.
 podAnnotations: {}
 podLabels: {}
+# A variable here overrides the chart's own: LOOPGUARD_FALLBACK overrides `fallback`, for example.
 env: []
 affinity: {}
 # In place of the chart's own, which spread each revision over nodes and zones. labelSelector may be left out.
@@ -127,7 +130,7 @@ node:
   # Further zones to send to cluster DNS, beside clusterDomain and stubDomains.
   domains: []
   # The pod networks. Pods that inherit the node's resolv.conf, such as cluster DNS, are answered
-  # only from here. Empty: ask kubeadm's records, then the nodes.
+  # only from here. Empty: read from the ConfigMap kubeadm-config, or else the nodes. `helm template` cannot do that.
   podCIDRs: []
   # Ports on the node.
   ports:
@@ -143,7 +146,7 @@ node:
       memory: 170Mi
 
 test:
-  # An outside name that must exist, for `helm test`. Empty: example.com, for which a denial is an answer too.
+  # An outside name that must exist, for `helm test`. Empty: example.com, for which NXDOMAIN also passes.
   outsideName: ""
 
 monitoring:

@@ -1,4 +1,4 @@
-# Prometheus rules. Each alert has a runbook in docs/monitoring.md.
+# Prometheus rules. Each runbook is a path in loopguard's source.
 groups:
   - name: loopguard
     rules:
@@ -9,9 +9,10 @@ groups:
           severity: warning
         annotations:
           summary: 'Upstream {{ $labels.to }} of {{ $labels.instance }} loops for zone {{ $labels.zone }}'
+          description: The pod's log names the file and line of that upstream, and the likely fix.
           runbook: docs/monitoring.md#loopguardforwardingloop
 
-      # Without the reason, whose change would start the minute afresh.
+      # Without the reason, whose change would restart the minute.
       - alert: LoopguardUpstreamDown
         expr: max without (server, reason) (coredns_loopguard_upstream_down) == 1
         for: 1m
@@ -19,6 +20,7 @@ groups:
           severity: warning
         annotations:
           summary: 'Upstream or fallback {{ $labels.to }} of {{ $labels.instance }} is down for zone {{ $labels.zone }}'
+          description: The pod's log says how it fails. Query it with dig from the pod's node.
           runbook: docs/monitoring.md#loopguardupstreamdown
 
       - alert: LoopguardFallbackActive
@@ -28,6 +30,7 @@ groups:
           severity: warning
         annotations:
           summary: '{{ $labels.instance }} serves zone {{ $labels.zone }} from its fallback'
+          description: Every upstream loops or is down, or there is none. The pod's log says which.
           runbook: docs/monitoring.md#loopguardfallbackactive
 
       - alert: LoopguardNoUsableUpstream
@@ -36,7 +39,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: '{{ $labels.instance }} answers SERVFAIL for zone {{ $labels.zone }}'
+          summary: '{{ $labels.instance }} has no usable upstream for zone {{ $labels.zone }}'
+          description: Forwarded names in that zone fail. The pod's log says why, and how to fix it.
           runbook: docs/monitoring.md#loopguardnousableupstream
 
       - alert: LoopguardAPIUnsynced
@@ -46,6 +50,7 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} has never synced with the Kubernetes API'
+          description: The pod cannot answer cluster names, and its log says why. Do not restart replicas that still work.
           runbook: docs/monitoring.md#loopguardapiunsynced
 
       - alert: LoopguardAPIStale
@@ -55,6 +60,7 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} has lost the Kubernetes API and answers from old data'
+          description: New and changed Services get wrong answers. The pod's log says why. If all replicas are stale, do not restart them.
           runbook: docs/monitoring.md#loopguardapistale
 
       - alert: LoopguardAPIFallbackActive
@@ -64,6 +70,7 @@ groups:
           severity: warning
         annotations:
           summary: '{{ $labels.instance }} cannot reach the Kubernetes API at its usual address, and uses another'
+          description: Check kube-proxy, the network plugin and the firewall on the pod's node. Leave the pod running.
           runbook: docs/monitoring.md#loopguardapifallbackactive
 
       # Not increase(): the bad Corefile stays a danger long after the attempt to load it.
@@ -74,6 +81,7 @@ groups:
           severity: warning
         annotations:
           summary: '{{ $labels.instance }} could not load a changed Corefile'
+          description: The old Corefile still serves. Correct the new one before you restart a pod; the log has the error.
           runbook: docs/monitoring.md#loopguardreloadfailed
 
       # Needs a node label on the targets. kube_node_info, if present, silences it on a one-node cluster.
@@ -93,6 +101,7 @@ groups:
           severity: warning
         annotations:
           summary: 'Every replica of cluster DNS is on node {{ $labels.node }}'
+          description: DNS goes down if that node fails. Check that another node is Ready and can take a replica.
           runbook: docs/monitoring.md#loopguardreplicasononenode
 
       - alert: LoopguardNoReplica
@@ -106,4 +115,5 @@ groups:
           severity: critical
         annotations:
           summary: Prometheus reaches no replica of cluster DNS
+          description: Either cluster DNS is down, or the scrape fails. Run kubectl loopguard doctor.
           runbook: docs/monitoring.md#loopguardnoreplica

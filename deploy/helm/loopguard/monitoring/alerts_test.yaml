@@ -19,6 +19,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, zone: ., to: "127.0.0.53:53"}
             exp_annotations:
               summary: 'Upstream 127.0.0.53:53 of a loops for zone .'
+              description: The pod's log names the file and line of that upstream, and the likely fix.
               runbook: docs/monitoring.md#loopguardforwardingloop
       - {alertname: LoopguardForwardingLoop, eval_time: 6m, exp_alerts: []}
 
@@ -39,6 +40,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, zone: ., to: "192.0.2.1:53"}
             exp_annotations:
               summary: 'Upstream or fallback 192.0.2.1:53 of a is down for zone .'
+              description: The pod's log says how it fails. Query it with dig from the pod's node.
               runbook: docs/monitoring.md#loopguardupstreamdown
       - {alertname: LoopguardUpstreamDown, eval_time: 5m, exp_alerts: []}
 
@@ -57,6 +59,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, zone: .}
             exp_annotations:
               summary: 'a cannot reach the Kubernetes API at its usual address, and uses another'
+              description: Check kube-proxy, the network plugin and the firewall on the pod's node. Leave the pod running.
               runbook: docs/monitoring.md#loopguardapifallbackactive
       - {alertname: LoopguardAPIFallbackActive, eval_time: 10m, exp_alerts: []}
 
@@ -75,6 +78,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, zone: .}
             exp_annotations:
               summary: 'a serves zone . from its fallback'
+              description: Every upstream loops or is down, or there is none. The pod's log says which.
               runbook: docs/monitoring.md#loopguardfallbackactive
 
   - name: a zone with no upstream fires while another zone is fine
@@ -91,7 +95,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, zone: corp.example.}
             exp_annotations:
-              summary: 'a answers SERVFAIL for zone corp.example.'
+              summary: 'a has no usable upstream for zone corp.example.'
+              description: Forwarded names in that zone fail. The pod's log says why, and how to fix it.
               runbook: docs/monitoring.md#loopguardnousableupstream
       - {alertname: LoopguardNoUsableUpstream, eval_time: 6m, exp_alerts: []}
 
@@ -112,6 +117,7 @@ tests:
           - exp_labels: {severity: critical, instance: a, state: syncing}
             exp_annotations:
               summary: 'a has never synced with the Kubernetes API'
+              description: The pod cannot answer cluster names, and its log says why. Do not restart replicas that still work.
               runbook: docs/monitoring.md#loopguardapiunsynced
       - {alertname: LoopguardAPIStale, eval_time: 5m, exp_alerts: []}
 
@@ -128,6 +134,7 @@ tests:
           - exp_labels: {severity: critical, instance: a, state: stale}
             exp_annotations:
               summary: 'a has lost the Kubernetes API and answers from old data'
+              description: New and changed Services get wrong answers. The pod's log says why. If all replicas are stale, do not restart them.
               runbook: docs/monitoring.md#loopguardapistale
       - {alertname: LoopguardAPIUnsynced, eval_time: 5m, exp_alerts: []}
       - {alertname: LoopguardAPIStale, eval_time: 8m, exp_alerts: []}
@@ -149,6 +156,7 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: 'a could not load a changed Corefile'
+              description: The old Corefile still serves. Correct the new one before you restart a pod; the log has the error.
               runbook: docs/monitoring.md#loopguardreloadfailed
       - {alertname: LoopguardReloadFailed, eval_time: 63m, exp_alerts: []}
 
@@ -177,6 +185,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: 'Every replica of cluster DNS is on node n1'
+              description: DNS goes down if that node fails. Check that another node is Ready and can take a replica.
               runbook: docs/monitoring.md#loopguardreplicasononenode
       - {alertname: LoopguardReplicasOnOneNode, eval_time: 22m, exp_alerts: []}
 
@@ -223,4 +232,5 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: 'Prometheus reaches no replica of cluster DNS'
+              description: Either cluster DNS is down, or the scrape fails. Run kubectl loopguard doctor.
               runbook: docs/monitoring.md#loopguardnoreplica

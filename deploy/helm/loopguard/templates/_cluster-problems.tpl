@@ -71,7 +71,7 @@
     {{- $served = or $served (regexMatch (printf `(?i)(^|[\s/])%s\.?([\s:{]|$)` (regexQuoteMeta .)) $directives) }}
   {{- end }}
   {{- if and $domain (not $served) }}
-- the cluster's domain is {{ $domain }}, whose names the pods would deny: --set clusterDomain={{ $domain }}{{ if .Values.corefile }}, and give it to the kubernetes line in corefile{{ end }}
+- the cluster's domain is {{ $domain }}, which the pods would not serve: --set clusterDomain={{ $domain }}{{ if .Values.corefile }}, and give it to the kubernetes line in corefile{{ end }}
   {{- end }}
 
   {{- if and .Release.IsInstall .found.stockCorefile }}
@@ -109,20 +109,20 @@
 
 {{/* Changes that would remove the old pods, or cut them off, before new ones are ready. */}}
 {{- define "loopguard.upgradeProblems" -}}
-{{- $anew := "keep it, or install a second release and then uninstall this one" }}
+{{- $fix := "keep it, or install a second release and then uninstall this one" }}
 {{- if and .Release.IsUpgrade (not .found.deployment) }}
   {{- range (lookup "apps/v1" "Deployment" "" "").items }}
     {{- $labels := .metadata.labels | default dict }}
     {{- $sameRelease := eq (dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" .) $.Release.Namespace }}
     {{- if and $sameRelease (include "loopguard.selects" (list (dict "matchLabels" (include "loopguard.identity" (list $ "dns") | fromYaml)) $labels)) }}
-- the replicas are {{ .metadata.namespace }}/{{ .metadata.name }}, and a new name or namespace would replace them all at once: {{ $anew }}
+- the replicas are {{ .metadata.namespace }}/{{ .metadata.name }}, and a new name or namespace would replace them all at once: {{ $fix }}
     {{- end }}
   {{- end }}
 {{- end }}
 {{- with .found.deployment.spec }}
   {{- if not $.Release.IsUpgrade }}
   {{- else if not (deepEqual .selector.matchLabels (include "loopguard.selector" (list $ "dns") | fromYaml)) }}
-- this change of service.selector needs another selector in the Deployment, which Kubernetes forbids: {{ $anew }}
+- this change of service.selector needs another selector in the Deployment, which Kubernetes forbids: {{ $fix }}
   {{- else if and (include "loopguard.ownsService" $) (not (include "loopguard.selects" (list (dict "matchLabels" (include "loopguard.serviceSelector" $ | fromYaml)) .template.metadata.labels))) }}
 - the running pods lack the labels in service.selector, so the Service would drop them: first upgrade with those labels in podLabels
   {{- end }}

@@ -108,7 +108,7 @@
   | required (printf "the chart must make the Service %s, but cannot tell its address: set service.clusterIP to the kubelets' clusterDNS" .Values.service.name) }}
 {{- end }}
 
-{{/* The value of LOOPGUARD_API_FALLBACK. It has no default where the Corefile has the say, or may name another cluster. */}}
+{{/* The value of LOOPGUARD_API_FALLBACK. It has no default where the Corefile sets it, or may name another cluster. */}}
 {{- define "loopguard.apiFallback" -}}
 {{- $value := .Values.apiFallback }}
 {{- if has (toString $value) (list "off" "false") }}off

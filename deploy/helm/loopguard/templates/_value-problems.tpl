@@ -40,7 +40,7 @@
 
 {{- /* YAML has already turned 1.0 into 1. A larger whole number is a build's or a commit's. */}}
 {{- if and (kindIs "float64" $tag) (or (lt $tag 100.0) (ne $tag (floor $tag))) }}
-- image.tag: YAML read it as the number {{ $tag }}, which loses digits: put it in quotes, as in tag: "1.0"
+- image.tag: YAML read it as the number {{ $tag }}, which may lose digits: put it in quotes, as in tag: "1.0"
 {{- end }}
 
 {{- $directives := include "loopguard.directives" . }}

@@ -23,7 +23,7 @@ spec:
       {{- include "loopguard.podSecurity" . | nindent 6 }}
       nodeSelector:
         {{- toYaml .Values.node.nodeSelector | nindent 8 }}
-      {{- /* Not every taint: the check must not land on a node that is down. */}}
+      {{- /* Not every taint: the check must not be scheduled on a node that is down. */}}
       tolerations:
         - {operator: Exists, effect: NoSchedule}
         {{- range include "loopguard.evictingTaints" . | fromJsonArray }}
