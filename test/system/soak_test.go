@@ -1,4 +1,4 @@
-//go:build system && bench
+//go:build linux && system && bench
 
 package system
 
