@@ -107,7 +107,7 @@ func TestLoopOnlyOverTCPStaysConvicted(t *testing.T) {
 	response, _, err := (&dns.Client{Net: "tcp"}).Exchange(h.Query("example.org", dns.TypeA), s.Addr)
 	require.NoError(t, err)
 	require.Equal(t, h.Fallback, h.Identify(response))
-	h.Eventually(t, "more probes than would acquit", func() bool { return s.Metric("probes_total", "result=looped") > 12 })
+	h.Eventually(t, "more probes than would acquit", func() bool { return s.MetricOrZero("probes_total", "result=looped") > 12 })
 	require.Empty(t, s.Lines("loop gone"))
 }
 
@@ -262,6 +262,6 @@ func TestCacheBeforeALoopingTierBlamesNothing(t *testing.T) {
 	tier.Serve("loopguard {\nfallback %s\n}\nforward . %s", upstream(t, h.Fallback), tier.Addr)
 	cache.Serve("cache\nloopguard {\nfallback %s\ninterval 1s\n}\nforward . %s", upstream(t, h.Second), tier.Addr)
 	require.Equal(t, tally{h.Fallback: 20}, h.AskMany(cache.Addr, "example.org", 20))
-	h.Eventually(t, "two probes", func() bool { return cache.Metric("probes_total", "to="+tier.Addr, "result=answered") >= 2 })
+	h.Eventually(t, "two probes", func() bool { return cache.MetricOrZero("probes_total", "to="+tier.Addr, "result=answered") >= 2 })
 	require.Empty(t, cache.Lines("plugin/loopguard"))
 }

@@ -196,7 +196,7 @@ func TestReturnsWhenTheLoopIsGone(t *testing.T) {
 	s.AwaitMetric(1, "fallback_active")
 
 	relay.Set(h.Drop)
-	h.Eventually(t, "four silent probes", func() bool { return s.Metric("probes_total", "to="+relay.Addr, "result=unanswered") >= 4 })
+	h.Eventually(t, "four silent probes", func() bool { return s.MetricOrZero("probes_total", "to="+relay.Addr, "result=unanswered") >= 4 })
 	require.Equal(t, h.Fallback, h.Ask(s.Addr, "example.org"), "silence proves nothing")
 
 	relay.Set(h.AnswerAs(h.Primary))

@@ -52,24 +52,37 @@ lines:
 	return found
 }
 
-// Metric returns the sum of what Series finds, or -1 if there is no such series.
+func sum(series map[string]float64) (total float64) {
+	for _, value := range series {
+		total += value
+	}
+	return total
+}
+
+// Metric returns the sum of what Series finds. It fails the test if that is nothing, which would pass any upper bound.
+// A test that expects a series to be absent requires Series to be empty.
 func (s *Server) Metric(prefix string, labels ...string) float64 {
 	s.t.Helper()
 	series := s.Series(prefix, labels...)
 	if len(series) == 0 {
-		return -1
+		s.t.Fatalf("the server exports no series %s%v", prefix, labels)
 	}
-	var sum float64
-	for _, value := range series {
-		sum += value
-	}
-	return sum
+	return sum(series)
 }
 
-// AwaitMetric waits until Metric gives want.
+// MetricOrZero is Metric for a test that waits for a positive value, from a series that need not exist yet.
+func (s *Server) MetricOrZero(prefix string, labels ...string) float64 {
+	s.t.Helper()
+	return sum(s.Series(prefix, labels...))
+}
+
+// AwaitMetric waits until the series exist and their sum is want.
 func (s *Server) AwaitMetric(want float64, prefix string, labels ...string) {
 	s.t.Helper()
-	Eventually(s.t, fmt.Sprintf("%s%v to be %v", prefix, labels, want), func() bool { return s.Metric(prefix, labels...) == want })
+	Eventually(s.t, fmt.Sprintf("%s%v to be %v", prefix, labels, want), func() bool {
+		series := s.Series(prefix, labels...)
+		return len(series) > 0 && sum(series) == want
+	})
 }
 
 // Footprint is what a leak would make grow.

@@ -39,7 +39,7 @@ func (r replica) awaitState(state string, limit time.Duration) {
 	began := time.Now()
 	h.Within(r.t, limit, "the state "+state, func() bool {
 		time.Sleep(200 * time.Millisecond)
-		return r.Metric("api_state", "state="+state, "zone=.") == 1
+		return r.MetricOrZero("api_state", "state="+state, "zone=.") == 1
 	})
 	r.t.Logf("%s after %.1f s", state, time.Since(began).Seconds())
 	require.EqualValues(r.t, 1, r.Metric("api_state"), "one state at a time")

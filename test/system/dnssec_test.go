@@ -70,7 +70,7 @@ func TestLoopBehindAggressiveNSEC(t *testing.T) {
 		s.AwaitMetric(1, "upstream_looping", "zone=.", "type=")
 		require.Equal(t, h.Fallback, h.Ask(s.Addr, "never-asked.test"))
 		h.Eventually(t, "more clean routine probes than would lift it", func() bool {
-			return s.Metric("probes_total", "to="+middle+":53", "result=answered") > 12
+			return s.MetricOrZero("probes_total", "to="+middle+":53", "result=answered") > 12
 		})
 		require.Len(t, s.Lines("plugin/loopguard"), 1)
 

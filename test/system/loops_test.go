@@ -106,7 +106,7 @@ func TestLoopThroughAVIP(t *testing.T) {
 					require.Equal(t, h.Fallback, h.Ask(s.Addr, "example.net"))
 					// A replica that no probe has reached, and whose queries the others answer, finds out at its next interval.
 					h.Within(t, 2*time.Minute, s.Addr+" to convict", func() bool {
-						return s.Metric("upstream_looping", "zone=.", "type=", "to="+to+":53") == 1
+						return s.MetricOrZero("upstream_looping", "zone=.", "type=", "to="+to+":53") == 1
 					})
 					if c.via == "" {
 						require.Contains(t, s.AwaitLine("forwarding loop"), "cluster DNS address")
