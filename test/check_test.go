@@ -89,6 +89,10 @@ func TestCheckKnowsWhichPluginsMayAppearOnce(t *testing.T) {
 				setup, err := os.ReadFile(filepath.Join(plugins, name, "setup.go"))
 				require.NoError(t, err)
 				require.Equal(t, strings.Contains(string(setup), "ErrOnce"), checkFindsAnError(t, ". {\n"+name+"\n"+name+"\n}"))
+			case "bind":
+				h.NeedLoopback(t, "127.0.0.11")
+				h.NeedLoopback(t, "127.0.0.12")
+				fallthrough
 			default:
 				require.True(t, starts(t, name, "1"), "give it arguments in sampleArgs")
 				starts(t, name, "1", "2")

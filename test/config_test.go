@@ -63,7 +63,7 @@ func TestEncryptionIsNotDowngraded(t *testing.T) {
 	s, relay, good, plain := h.NewServer(t), h.NewServer(t), h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Second))
 	relay.Start(relay.Block("tls://.", "tls %s %s\nforward . %s", loopCert.File, loopCert.KeyFile, s.Addr))
 	good.Start(good.Block("tls://.", "tls %s %s\nforward . %s", goodCert.File, goodCert.KeyFile, upstream(t, h.Fallback)))
-	s.Env = []string{"LOOPGUARD_FALLBACK=" + plain.Addr + " tls://" + good.Addr, "SSL_CERT_FILE=" + goodCert.File}
+	s.Env = []string{"LOOPGUARD_FALLBACK=" + plain.Addr + " tls://" + good.Addr, goodCert.TrustEnv(t)}
 	s.Serve("loop\nforward . tls://%s {\ntls %s\ntls_servername loop.example\n}", relay.Addr, loopCert.File)
 
 	s.AwaitLine("LOOPGUARD_FALLBACK: the plaintext fallback " + plain.Addr + " is not used")
@@ -78,7 +78,7 @@ func TestFallbackIsVerifiedByItsName(t *testing.T) {
 		for host, want := range map[string]h.Who{"backup.example": h.Fallback, "127.0.0.1": h.ServFail} {
 			cert, s, backup := h.NewCert(t, h.Tomorrow(), host), h.NewServer(t), h.NewServer(t)
 			backup.Start(backup.Block(scheme+"://.", "tls %s %s\nforward . %s", cert.File, cert.KeyFile, upstream(t, h.Fallback)))
-			s.Env = []string{"SSL_CERT_FILE=" + cert.File}
+			s.Env = []string{cert.TrustEnv(t)}
 			// No health checks: in CoreDNS 1.15.0, the one for https:// has a data race of its own.
 			s.Serve("loopguard {\nfallback %s://%s\n}\nforward . /dev/null {\nmax_fails 0\n}", scheme, strings.Replace(backup.Addr, ":", "%backup.example:", 1))
 			require.Equal(t, want, askName(s, "example.org", h.Patience)(), "%s with a certificate for %s", scheme, host)

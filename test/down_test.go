@@ -41,7 +41,7 @@ func TestDownUpstreamIsLeftOutAndReturns(t *testing.T) {
 				s, network, scheme, newMock := h.NewServer(t), transport, "", h.NewMock
 				if transport == "tls" {
 					cert := h.NewCert(t, h.Tomorrow(), "127.0.0.1")
-					s.Env, network, scheme = []string{"SSL_CERT_FILE=" + cert.File}, "udp", "tls://"
+					s.Env, network, scheme = []string{cert.TrustEnv(t)}, "udp", "tls://"
 					newMock = func(t testing.TB, policy h.Policy) *h.Mock { return h.NewTLSMock(t, cert, policy) }
 				}
 				primary, fallback := newMock(t, h.AnswerAs(h.Primary)), newMock(t, h.AnswerAs(h.Fallback))
@@ -82,7 +82,7 @@ func TestBadCertificateIsNamed(t *testing.T) {
 			cert, s, server := h.NewCert(t, time.Now().Add(-time.Hour), "127.0.0.1"), h.NewServer(t), h.NewServer(t)
 			server.Start(server.Block(scheme+"://.", "tls %s %s\nforward . %s", cert.File, cert.KeyFile, upstream(t, h.Primary)))
 			plain := h.NewMock(t, h.AnswerAs(h.Fallback))
-			s.Env = []string{"SSL_CERT_FILE=" + cert.File, "LOOPGUARD_FALLBACK=" + plain.Addr, "LOOPGUARD_FALLBACK_WHEN_DOWN=true"}
+			s.Env = []string{cert.TrustEnv(t), "LOOPGUARD_FALLBACK=" + plain.Addr, "LOOPGUARD_FALLBACK_WHEN_DOWN=true"}
 			// No health checks: in CoreDNS 1.15.0, the one for https:// has a data race of its own.
 			s.Serve("loop\nforward . %s://%s {\nmax_fails 0\n}", scheme, server.Addr)
 			require.Equal(t, h.ServFail, h.Ask(s.Addr, "example.org"))

@@ -3,6 +3,7 @@ package harness
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,4 +80,14 @@ func NeedRoot(t testing.TB) {
 	if os.Geteuid() != 0 {
 		Missing(t, "root")
 	}
+}
+
+// NeedLoopback calls Missing unless a server can listen on ip. Of 127.0.0.0/8, macOS has only 127.0.0.1.
+func NeedLoopback(t testing.TB, ip string) {
+	t.Helper()
+	listener, err := net.Listen("tcp", net.JoinHostPort(ip, "0"))
+	if err != nil {
+		Missing(t, fmt.Sprintf("the loopback address %s (%v)", ip, err))
+	}
+	listener.Close()
 }

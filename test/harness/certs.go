@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
+	"runtime"
 	"testing"
 	"time"
 
@@ -49,3 +50,12 @@ func NewCert(t testing.TB, notAfter time.Time, hosts ...string) Cert {
 
 // Tomorrow is an end of validity that no test reaches.
 func Tomorrow() time.Time { return time.Now().Add(24 * time.Hour) }
+
+// TrustEnv returns the variable that makes the certificate a server's system CA. Go ignores it on macOS.
+func (c Cert) TrustEnv(t testing.TB) string {
+	t.Helper()
+	if runtime.GOOS == "darwin" {
+		Missing(t, "SSL_CERT_FILE, which Go ignores on macOS")
+	}
+	return "SSL_CERT_FILE=" + c.File
+}
