@@ -18,14 +18,6 @@ const downLine = `\[WARNING\].* code=upstream-down `
 // slack keeps a loaded machine from failing a test. TestBenchDeadUpstream measures the wait.
 const slack = 2 * h.ClientTimeout
 
-// askFor sends 20 queries a second for new names under zone.
-func askFor(duration time.Duration, s *h.Server, network, zone string) tally {
-	return h.Tally(int(duration/(50*time.Millisecond)), 50*time.Millisecond, func() h.Who {
-		response, _, _ := (&dns.Client{Net: network, Timeout: slack}).Exchange(h.Query(h.Unique(zone), dns.TypeA), s.Addr)
-		return h.Identify(response)
-	})
-}
-
 func whenDown(fallbacks string) string {
 	return "loopguard {\nfallback_when_down\n" + fallbacks + "\n}\n"
 }
@@ -46,7 +38,7 @@ func TestDownUpstreamIsLeftOutAndReturns(t *testing.T) {
 				}
 				primary, fallback := newMock(t, h.AnswerAs(h.Primary)), newMock(t, h.AnswerAs(h.Fallback))
 				s.Serve(whenDown("fallback %s")+"forward . %s", scheme+fallback.Addr, scheme+primary.Addr)
-				require.Equal(t, tally{h.Primary: 4}, askFor(200*time.Millisecond, s, network, "example.org"))
+				require.Equal(t, tally{h.Primary: 4}, h.AskFor(200*time.Millisecond, s.Addr, network, "example.org"))
 				require.Len(t, s.Series("upstream_down"), 10, "each reason of both servers")
 
 				if policy == nil {
@@ -54,7 +46,7 @@ func TestDownUpstreamIsLeftOutAndReturns(t *testing.T) {
 				} else {
 					primary.Set(policy)
 				}
-				require.Equal(t, tally{h.Fallback: 40}, askFor(2*time.Second, s, network, "example.org"), "from the very first query")
+				require.Equal(t, tally{h.Fallback: 40}, h.AskFor(2*time.Second, s.Addr, network, "example.org"), "from the very first query")
 				s.AwaitMetric(1, "upstream_down", "zone=.", "to="+primary.Addr, "reason="+reason)
 				require.EqualValues(t, 1, s.Metric("upstream_down"))
 				require.EqualValues(t, 1, s.Metric("fallback_active"))
@@ -66,7 +58,7 @@ func TestDownUpstreamIsLeftOutAndReturns(t *testing.T) {
 					primary.Open(t)
 				}
 				s.AwaitLine("is up again.* state=ended serving=upstream")
-				require.Equal(t, tally{h.Primary: 4}, askFor(200*time.Millisecond, s, network, "example.org"))
+				require.Equal(t, tally{h.Primary: 4}, h.AskFor(200*time.Millisecond, s.Addr, network, "example.org"))
 				require.Zero(t, s.Metric("upstream_down"))
 				require.Len(t, s.Lines("plugin/loopguard"), 2)
 			})
@@ -97,9 +89,9 @@ func TestDownIsOnlyReportedWithoutTheOption(t *testing.T) {
 	t.Parallel()
 	s, primary, fallback := h.NewServer(t), h.NewMock(t, h.Rcode(dns.RcodeServerFailure)), h.NewMock(t, h.AnswerAs(h.Fallback))
 	s.Serve("loopguard {\nfallback %s\n}\nforward . %s", fallback.Addr, primary.Addr)
-	require.Equal(t, tally{h.ServFail: 20}, askFor(time.Second, s, "udp", "example.org"))
+	require.Equal(t, tally{h.ServFail: 20}, h.AskFor(time.Second, s.Addr, "udp", "example.org"))
 	require.Regexp(t, "fallback_when_down is off.* reason=servfail serving=upstream .* clients=failing", s.AwaitLine(downLine))
-	require.Equal(t, tally{h.ServFail: 20}, askFor(time.Second, s, "udp", "example.org"))
+	require.Equal(t, tally{h.ServFail: 20}, h.AskFor(time.Second, s.Addr, "udp", "example.org"))
 	require.Empty(t, fallback.Seen(h.FromClient))
 	require.Zero(t, s.Metric("usable_upstreams"))
 
@@ -127,7 +119,7 @@ func TestOtherUpstreamServesBeforeTheFallback(t *testing.T) {
 	for name, policy := range map[string]h.Policy{"silent": h.Drop, "refusing": h.Rcode(dns.RcodeRefused)} {
 		s, fallback := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Fallback))
 		s.Serve(whenDown("fallback %s")+"forward . %s %s", fallback.Addr, h.NewMock(t, policy).Addr, upstream(t, h.Second))
-		require.Equal(t, tally{h.Second: 60}, askFor(3*time.Second, s, "udp", "example.org"), name)
+		require.Equal(t, tally{h.Second: 60}, h.AskFor(3*time.Second, s.Addr, "udp", "example.org"), name)
 		require.Contains(t, s.AwaitLine(downLine), "serving=upstream")
 		require.Empty(t, fallback.Seen(h.FromClient))
 	}
@@ -161,8 +153,8 @@ func TestTroubleIsNotAnOutage(t *testing.T) {
 			t.Parallel()
 			s, fallback := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Fallback))
 			s.Serve(whenDown("fallback %s")+"forward . %s", fallback.Addr, h.NewMock(t, policy).Addr)
-			askFor(200*time.Millisecond, s, "udp", "corp.example")
-			askFor(3*time.Second, s, "udp", "example.org")
+			h.AskFor(200*time.Millisecond, s.Addr, "udp", "corp.example")
+			h.AskFor(3*time.Second, s.Addr, "udp", "example.org")
 			require.Empty(t, fallback.Seen(h.FromClient))
 			require.Empty(t, s.Lines("plugin/loopguard"))
 		})
@@ -174,9 +166,9 @@ func TestInsideOnlyUpstreamKeepsItsNamesFromAColdStart(t *testing.T) {
 	s, fallback := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Fallback))
 	inside := h.NewMock(t, h.If(h.Under("corp.example."), h.AnswerAs(h.Primary), h.Rcode(dns.RcodeRefused)))
 	s.Serve(whenDown("fallback %s")+"forward . %s", fallback.Addr, inside.Addr)
-	require.Equal(t, tally{h.Fallback: 40}, askFor(2*time.Second, s, "udp", "example.org"))
+	require.Equal(t, tally{h.Fallback: 40}, h.AskFor(2*time.Second, s.Addr, "udp", "example.org"))
 	require.Contains(t, s.AwaitLine(downLine), "still asked first")
-	require.Equal(t, tally{h.Primary: 20}, askFor(time.Second, s, "udp", "corp.example"))
+	require.Equal(t, tally{h.Primary: 20}, h.AskFor(time.Second, s.Addr, "udp", "corp.example"))
 	s.AwaitMetric(0, "upstream_down")
 	require.Empty(t, fallback.Seen(h.Under("corp.example.")))
 }
@@ -197,7 +189,7 @@ func TestPrivateNamesStayPrivateInAnOutage(t *testing.T) {
 			t.Parallel()
 			s, public := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Fallback))
 			s.Serve(whenDown("fallback %s\n%s")+"%s\nforward . %s", public.Addr, c.options, c.forward, dead)
-			require.Equal(t, tally{h.Fallback: 50}, askFor(2500*time.Millisecond, s, "udp", "example.org"))
+			require.Equal(t, tally{h.Fallback: 50}, h.AskFor(2500*time.Millisecond, s.Addr, "udp", "example.org"))
 			require.Equal(t, c.want, askName(s, h.Unique("corp.example"), h.Patience)())
 			require.Empty(t, public.Seen(h.Under("corp.example.")))
 		})
@@ -213,12 +205,12 @@ func TestLoopThatHidesItsProbesIsRescued(t *testing.T) {
 			s.Serve("cache\n"+whenDown("fallback %s")+"forward . %s", upstream(t, h.Fallback), relay.Addr)
 			require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"), "its last answer, which is now in our cache too")
 			relay.Set(h.If(h.FromClient, h.RelayTo(s.Addr), probes))
-			require.Equal(t, tally{h.Fallback: 120}, askFor(6*time.Second, s, "udp", "example.org"))
+			require.Equal(t, tally{h.Fallback: 120}, h.AskFor(6*time.Second, s.Addr, "udp", "example.org"))
 			require.Len(t, s.Lines("plugin/loopguard"), 1, "it gets no answer from us that would bring it back")
 
 			relay.Set(h.If(h.FromClient, h.AnswerAs(h.Primary), probes))
 			h.Eventually(t, "its return", func() bool {
-				return askFor(time.Second, s, "udp", "example.org")[h.Primary] == 20 && s.Metric("upstream_down") == 0
+				return h.AskFor(time.Second, s.Addr, "udp", "example.org")[h.Primary] == 20 && s.Metric("upstream_down") == 0
 			})
 		})
 	}

@@ -84,6 +84,16 @@ func AskMany(addr, zone string, count int) map[Who]int {
 	return Tally(count, 10*time.Millisecond, func() Who { return Ask(addr, zone) })
 }
 
+// AskFor is Tally for new names under zone, 20 a second. Each has twice ClientTimeout, so that
+// a loaded machine does not fail a query that waits out a dead upstream.
+func AskFor(duration time.Duration, addr, network, zone string) map[Who]int {
+	const gap = 50 * time.Millisecond
+	return Tally(int(duration/gap), gap, func() Who {
+		response, _, _ := (&dns.Client{Net: network, Timeout: 2 * ClientTimeout}).Exchange(Query(Unique(zone), dns.TypeA), addr)
+		return Identify(response)
+	})
+}
+
 // Stream calls ask every gap until the function that it returns is called, which gives the results.
 func Stream(gap time.Duration, ask func() Who) func() map[Who]int {
 	var stopping atomic.Bool

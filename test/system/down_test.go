@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
 	h "github.com/loopguard/loopguard/test/harness"
@@ -19,12 +18,6 @@ func leavingOut(t *testing.T) *h.Server {
 	s := serverAt(t, "127.0.0.10")
 	s.Env = []string{"LOOPGUARD_FALLBACK_WHEN_DOWN=true"}
 	return s
-}
-
-func askFor(duration time.Duration, s *h.Server, zone string) map[h.Who]int {
-	return h.Tally(int(duration/(100*time.Millisecond)), 100*time.Millisecond, func() h.Who {
-		return h.Identify(h.Exchange(s.Addr, h.Query(h.Unique(zone), dns.TypeA), 2*h.ClientTimeout))
-	})
 }
 
 func TestResolverWhoseUplinkIsDead(t *testing.T) {
@@ -39,7 +32,7 @@ func TestResolverWhoseUplinkIsDead(t *testing.T) {
 				s.AwaitMetric(1, "probes_total", "to="+middle+":53", "result=answered")
 
 				uplink.Set(h.Drop)
-				require.Equal(t, map[h.Who]int{h.Fallback: 30}, askFor(3*time.Second, s, "example.org"))
+				require.Equal(t, map[h.Who]int{h.Fallback: 60}, h.AskFor(3*time.Second, s.Addr, "udp", "example.org"))
 				require.Contains(t, s.AwaitLine("code=upstream-down to="+middle), "still asked first")
 				require.Equal(t, h.Primary, askName(s.Addr, "cached.example.org."))
 			})
@@ -55,7 +48,7 @@ func TestValidatorThatFailsEveryName(t *testing.T) {
 		h.MockAt(t, beyondIP+":53", root)
 		startUnbound(t, beyondIP, fmt.Sprintf("module-config: \"validator iterator\"\ntrust-anchor: %q", wrongAnchor))
 		s := leavingOut(t).Serve("%s", guardedForward(middle))
-		require.Equal(t, map[h.Who]int{h.Fallback: 30}, askFor(3*time.Second, s, "example.org"))
+		require.Equal(t, map[h.Who]int{h.Fallback: 60}, h.AskFor(3*time.Second, s.Addr, "udp", "example.org"))
 		s.AwaitMetric(1, "upstream_down", "reason=servfail")
 	})
 }
@@ -67,7 +60,7 @@ func TestHiddenLoopThroughDnsmasqStaysLeftOut(t *testing.T) {
 		h.MockAt(t, beyondIP+":53", h.If(h.FromClient, h.RelayTo(s.Addr), h.Drop))
 		middleBoxes["dnsmasq"](t, beyondIP)
 		s.Serve("%s", guardedForward(middle))
-		require.Equal(t, map[h.Who]int{h.Fallback: 80}, askFor(8*time.Second, s, "example.org"))
+		require.Equal(t, map[h.Who]int{h.Fallback: 160}, h.AskFor(8*time.Second, s.Addr, "udp", "example.org"))
 		require.Len(t, s.Lines("plugin/loopguard"), 1, "what it has cached from us does not bring it back")
 	})
 }
