@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -105,38 +104,18 @@ func (p prometheus) awaitAlerts(t *testing.T, want ...string) {
 	})
 }
 
-// startAPIServer starts a real kube-apiserver. kubeconfig names it by any address.
-func startAPIServer(t *testing.T) (address string, kubeconfig func(address string) string, stop func()) {
-	cert := harness.NewCert(t, harness.Tomorrow(), "127.0.0.1")
-	etcd, address, key := "http://"+harness.FreeAddr(t), harness.FreeAddr(t), writeFile(t, "key.pem", "")
-	_, port, _ := strings.Cut(address, ":")
-	run(t, "openssl", "genrsa", "-out", key, "2048")
-	start(t, "etcd", "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-peer-urls", "http://"+harness.FreeAddr(t),
-		"--listen-client-urls", etcd, "--advertise-client-urls", etcd)
-	stop = start(t, "kube-apiserver", "--etcd-servers", etcd, "--tls-cert-file", cert.File, "--tls-private-key-file", cert.KeyFile, "--secure-port", port,
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
-		"--service-cluster-ip-range=10.96.0.0/16", "--service-account-issuer=test", "--service-account-key-file", key,
-		"--service-account-signing-key-file", key, "--token-auth-file", writeFile(t, "tokens.csv", "secret,admin,1,system:masters\n"))
-	kubeconfig = func(address string) string {
-		return writeFile(t, "kubeconfig", fmt.Sprintf(`current-context: test
-contexts: [{name: test, context: {cluster: test, user: test}}]
-clusters: [{name: test, cluster: {server: "https://%s", certificate-authority: %q}}]
-users: [{name: test, user: {token: secret}}]`, address, cert.File))
-	}
-	eventually(t, func(t *assert.CollectT) {
-		assert.NoError(t, exec.Command("kubectl", "--kubeconfig", kubeconfig(address), "get", "--raw", "/readyz").Run())
-	})
-	return address, kubeconfig, stop
-}
-
 func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
-	harness.NeedTools(t, "prometheus", "etcd", "kube-apiserver", "kubectl", "openssl")
-	api, kubeconfig, stopAPI := startAPIServer(t)
+	harness.NeedTools(t, "prometheus")
+	api := harness.StartAPIServer(t, harness.FreeAddr(t), harness.NewCert(t, harness.Tomorrow(), "127.0.0.1"),
+		"--token-auth-file="+writeFile(t, "tokens.csv", "secret,admin,1,system:masters\n"))
+	kubeconfig := func(address string) string {
+		return harness.Kubeconfig(t, "https://"+address, api.Serving.File, "secret")
+	}
 	upstream := startServer(t, "whoami").dns
 	servers := map[string]*server{
 		"healthy":   startServer(t, "loopguard", "forward . "+upstream, "reload 2s 1s"),
-		"synced":    startServer(t, "loopguard", "kubernetes cluster.local {", "kubeconfig "+kubeconfig(api), "}"),
-		"detoured":  startServer(t, "loopguard {", "api_fallback "+api, "}", "kubernetes cluster.local {", "kubeconfig "+kubeconfig(harness.FreeAddr(t)), "}"),
+		"synced":    startServer(t, "loopguard", "kubernetes cluster.local {", "kubeconfig "+kubeconfig(api.Addr), "}"),
+		"detoured":  startServer(t, "loopguard {", "api_fallback "+api.Addr, "}", "kubernetes cluster.local {", "kubeconfig "+kubeconfig(harness.FreeAddr(t)), "}"),
 		"resolver":  startServer(t, "loopguard", "forward . "+upstream, "view loopguard-node {", "expr true", "}"),
 		"saved":     startServer(t, "loopguard {", "fallback "+upstream, "}", "forward . SELF"),
 		"failing":   startServer(t, "loopguard", "forward . SELF"),
@@ -158,7 +137,7 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 	})
 	p.awaitAlerts(t, append(faults, "APIFallbackActive detoured")...)
 
-	stopAPI()
+	api.Stop()
 	broken := strings.Replace(string(readFile(t, servers["healthy"].corefile)), "loopguard", "loopguard {\nno_such_option\n}", 1)
 	require.NoError(t, os.Rename(writeFile(t, "Corefile", broken), servers["healthy"].corefile))
 	p.awaitAlerts(t, append(faults, "APIStale synced", "APIStale detoured", "ReloadFailed healthy")...)

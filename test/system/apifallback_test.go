@@ -53,13 +53,13 @@ func listen(t *testing.T, cert h.Cert) *listener {
 func TestSecondWayToTheAPI(t *testing.T) {
 	isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
-		ca, token := api.serving.File, api.account("coredns", coreRule, sliceRule)
+		ca, token := api.Serving.File, api.account("coredns", coreRule, sliceRule)
 		given := func(addresses ...string) string { return "LOOPGUARD_API_FALLBACK=" + strings.Join(addresses, ",") }
 
 		cases := map[string]func(*testing.T){
 			"a running replica, through a reload and back": func(t *testing.T) {
 				var requests, lists atomic.Int32
-				f := api.front(t, api.serving, func(r *http.Request) {
+				f := api.front(t, api.Serving, func(r *http.Request) {
 					if requests.Add(1); r.URL.Query().Has("sendInitialEvents") || !r.URL.Query().Has("watch") {
 						lists.Add(1)
 					}
@@ -94,7 +94,7 @@ func TestSecondWayToTheAPI(t *testing.T) {
 				require.Empty(t, r.Lines("is stale"))
 			},
 			"a new replica": func(t *testing.T) {
-				f := api.front(t, api.serving, nil)
+				f := api.front(t, api.Serving, nil)
 				f.drop(t, "")
 				began := time.Now()
 				r := startReplica(t, f.url, ca, token, "", given("127.0.0.1:1", ownAddress))
@@ -104,7 +104,7 @@ func TestSecondWayToTheAPI(t *testing.T) {
 			},
 			"a client certificate": func(t *testing.T) {
 				s := h.NewServer(t).Serve("kubernetes cluster.local {\nendpoint https://127.0.0.1:1\ntls %s %s %s\n}\nloopguard {\napi_fallback %s\n}",
-					api.admin.File, api.admin.KeyFile, ca, ownAddress)
+					api.Admin.File, api.Admin.KeyFile, ca, ownAddress)
 				s.AwaitMetric(1, "api_state", "state=synced")
 				s.AwaitLine("code=api-fallback .* reason=refused")
 			},
@@ -129,7 +129,7 @@ func TestSecondWayToTheAPI(t *testing.T) {
 				}
 			},
 			"an impostor that takes over an address in use": func(t *testing.T) {
-				f, stranger := api.front(t, api.serving, nil), listen(t, h.NewCert(t, h.Tomorrow(), "10.9.9.9", "127.0.0.1"))
+				f, stranger := api.front(t, api.Serving, nil), listen(t, h.NewCert(t, h.Tomorrow(), "10.9.9.9", "127.0.0.1"))
 				r := startReplica(t, "https://10.9.9.9", ca, token, "", given("127.0.0.1:"+f.port()))
 				r.awaitState("synced", h.Patience)
 				nft(t, fmt.Sprintf("table ip impostor { chain output { type nat hook output priority -100; tcp dport %s dnat to %s; }; }", f.port(), stranger.addr))
@@ -147,9 +147,9 @@ func TestSecondWayToTheAPI(t *testing.T) {
 			"HTTPS_PROXY": {"https://10.9.9.9", "", "HTTPS_PROXY=http://PROXY", "through a proxy"},
 		} {
 			cases["no second way with "+name] = func(t *testing.T) {
-				s, proxy, other := h.NewServer(t), listen(t, h.Cert{}), listen(t, api.serving)
+				s, proxy, other := h.NewServer(t), listen(t, h.Cert{}), listen(t, api.Serving)
 				withProxy := strings.NewReplacer("//PROXY", "//"+proxy.addr).Replace
-				config := strings.Replace(readFile(t, kubeconfig(t, c.server, "", token)), `"server"`, withProxy(c.cluster)+`"server"`, 1)
+				config := strings.Replace(readFile(t, h.Kubeconfig(t, c.server, "", token)), `"server"`, withProxy(c.cluster)+`"server"`, 1)
 				s.Env = append(strings.Fields(withProxy(c.env)), given(other.addr), "SSL_CERT_FILE="+ca)
 				s.Serve("kubernetes cluster.local {\nkubeconfig %s\n}\nloop", h.WriteFile(t, s.Dir, "kubeconfig", config))
 				s.AwaitLine("LOOPGUARD_API_FALLBACK: these API addresses are not used, because .*" + c.why)
@@ -161,10 +161,10 @@ func TestSecondWayToTheAPI(t *testing.T) {
 
 		for name, binary := range map[string]string{"stock": h.Stock(t), "ours": h.Ours(t)} {
 			cases["a reload needs no new connection on "+name] = func(t *testing.T) {
-				s, f := h.NewServer(t), api.front(t, api.serving, nil)
+				s, f := h.NewServer(t), api.front(t, api.Serving, nil)
 				s.Binary = binary
 				// The label leaves it no address to learn.
-				corefile := s.Block(".", "kubernetes cluster.local {\nkubeconfig %s\nlabels !kubernetes.io/service-name\n}\nloop", kubeconfig(t, f.url, ca, token))
+				corefile := s.Block(".", "kubernetes cluster.local {\nkubeconfig %s\nlabels !kubernetes.io/service-name\n}\nloop", h.Kubeconfig(t, f.url, ca, token))
 				r := replica{Server: s.Start(corefile), t: t}
 				r.awaitService("kubernetes", "10.96.0.1", h.Patience)
 				f.drop(t, "tcp flags syn")

@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -37,45 +36,29 @@ const (
 	apiURL  = "https://127.0.0.1:" + apiPort
 )
 
-// apiServer is a real kube-apiserver and etcd. It must be started inside an isolated test.
+// apiServer is the harness's, with a client and an audit log. It must be started inside an isolated test.
 type apiServer struct {
+	*h.APIServer
 	*kubernetes.Clientset
-	t                 *testing.T
-	dir               string
-	serving, admin    h.Cert
-	signing, auditLog string
-	flags             []string
-	process           *h.Process
+	t        *testing.T
+	auditLog string
 }
 
 func startAPIServer(t *testing.T, flags ...string) *apiServer {
-	h.NeedTools(t, "etcd", "kube-apiserver")
 	h.AddAddresses(t, "10.0.0.1")
-	a := &apiServer{t: t, flags: flags, dir: t.TempDir(), serving: h.NewCert(t, h.Tomorrow(), "127.0.0.1", "10.0.0.1", "10.9.9.9"), admin: h.NewCert(t, h.Tomorrow())}
-	a.signing, a.auditLog = h.NewCert(t, h.Tomorrow()).KeyFile, a.dir+"/audit.log"
-	h.Spawn(t, exec.Command("etcd", "--data-dir", a.dir+"/etcd"))
+	dir := t.TempDir()
+	a := &apiServer{t: t, auditLog: dir + "/audit.log"}
+	policy := h.WriteFile(t, dir, "audit.yaml", `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
+		{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata", "omitStages": ["ResponseStarted", "ResponseComplete"]}]}`)
+	// It listens on all of the namespace's addresses, and publishes one for replicas to learn.
+	a.APIServer = h.StartAPIServer(t, "127.0.0.1:"+apiPort, h.NewCert(t, h.Tomorrow(), "127.0.0.1", "10.0.0.1", "10.9.9.9"), append(flags,
+		"--bind-address=0.0.0.0", "--advertise-address=10.0.0.1", "--endpoint-reconciler-type=lease",
+		"--audit-policy-file="+policy, "--audit-log-path="+a.auditLog)...)
 	var err error
 	a.Clientset, err = kubernetes.NewForConfig(&rest.Config{Host: apiURL, QPS: -1, Timeout: 10 * time.Second,
-		TLSClientConfig: rest.TLSClientConfig{CAFile: a.serving.File, CertFile: a.admin.File, KeyFile: a.admin.KeyFile}})
+		TLSClientConfig: rest.TLSClientConfig{CAFile: a.Serving.File, CertFile: a.Admin.File, KeyFile: a.Admin.KeyFile}})
 	require.NoError(t, err)
-	a.start()
 	return a
-}
-
-func (a *apiServer) start() {
-	policy := h.WriteFile(a.t, a.dir, "audit.yaml", `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [
-		{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata", "omitStages": ["ResponseStarted", "ResponseComplete"]}]}`)
-	a.process = h.Spawn(a.t, exec.Command("kube-apiserver", append(a.flags, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort,
-		"--advertise-address=10.0.0.1", "--service-cluster-ip-range=10.96.0.0/16", "--authorization-mode=RBAC",
-		"--tls-cert-file="+a.serving.File, "--tls-private-key-file="+a.serving.KeyFile, "--client-ca-file="+a.admin.File,
-		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+a.signing, "--service-account-signing-key-file="+a.signing,
-		"--audit-policy-file="+policy, "--audit-log-path="+a.auditLog)...))
-	h.Within(a.t, 3*time.Minute, "the API server", func() bool {
-		require.False(a.t, a.process.Exited())
-		time.Sleep(200 * time.Millisecond)
-		_, err := a.CoreV1().Services("default").Get(a.t.Context(), "kubernetes", metav1.GetOptions{})
-		return err == nil && a.RESTClient().Get().AbsPath("/readyz").Do(a.t.Context()).Error() == nil
-	})
 }
 
 func rule(group, verbs string, resources ...string) rbacv1.PolicyRule {
@@ -121,16 +104,8 @@ func (a *apiServer) enterPod(token string) []string {
 	h.Run(a.t, "mount", "-t", "tmpfs", "tmpfs", "/var/run") // the isolated test's own mount table
 	const dir = "/var/run/secrets/kubernetes.io/serviceaccount"
 	h.WriteFile(a.t, dir, "token", token)
-	h.WriteFile(a.t, dir, "ca.crt", readFile(a.t, a.serving.File))
+	h.WriteFile(a.t, dir, "ca.crt", readFile(a.t, a.Serving.File))
 	return []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=" + apiPort}
-}
-
-// kubeconfig writes the token to a file of its own, at the returned path plus ".token".
-func kubeconfig(t *testing.T, server, ca, token string) string {
-	dir := t.TempDir()
-	return h.WriteFile(t, dir, "kubeconfig", fmt.Sprintf(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-		"clusters": [{"name": "c", "cluster": {"server": %q, "certificate-authority": %q}}], "users": [{"name": "u", "user": {"tokenFile": %q}}]}`,
-		server, ca, h.WriteFile(t, dir, "kubeconfig.token", token)))
 }
 
 // front is an HTTP/2 proxy before the API server, for faults that the real one cannot be made to show.
@@ -176,7 +151,7 @@ func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)
 	f := &front{url: "https://" + listener.Addr().String(), cancel: func() {}, inspect: inspect}
 	f.endWatches()
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(readFile(t, a.serving.File)))
+	roots.AppendCertsFromPEM([]byte(readFile(t, a.Serving.File)))
 	target, _ := url.Parse(apiURL)
 	quiet := log.New(io.Discard, "", 0)
 	proxy := &httputil.ReverseProxy{

@@ -27,7 +27,7 @@ type replica struct {
 }
 
 func startReplica(t *testing.T, server, ca, token, options string, env ...string) replica {
-	r := replica{Server: h.NewServer(t), t: t, ready: h.FreeAddr(t), kubeconfig: kubeconfig(t, server, ca, token), auth: token}
+	r := replica{Server: h.NewServer(t), t: t, ready: h.FreeAddr(t), kubeconfig: h.Kubeconfig(t, server, ca, token), auth: token}
 	r.corefile = r.Block(".", "ready %s\nkubernetes cluster.local {\nkubeconfig %s\n%s\n}\nloop", r.ready, r.kubeconfig, options)
 	r.Env = env
 	r.Start(r.corefile)
@@ -80,13 +80,13 @@ func together(t *testing.T, cases map[string]func(*testing.T)) {
 func TestAPICausesAtStart(t *testing.T) {
 	isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
-		ca, token := api.serving.File, api.account("coredns", coreRule, sliceRule, mcsRule)
+		ca, token := api.Serving.File, api.account("coredns", coreRule, sliceRule, mcsRule)
 		answering := func(status int32) string {
-			f := api.front(t, api.serving, nil)
+			f := api.front(t, api.Serving, nil)
 			f.status.Store(status)
 			return f.url
 		}
-		frozen := api.front(t, api.serving, nil)
+		frozen := api.front(t, api.Serving, nil)
 		frozen.frozen.Store(true)
 		expired := h.NewCert(t, time.Now().Add(-time.Hour), "127.0.0.1")
 		nft(t, "table inet hole { chain input { type filter hook input priority 0; tcp dport 6444 drop; }; }")
@@ -96,7 +96,7 @@ func TestAPICausesAtStart(t *testing.T) {
 			"refused":      {"https://127.0.0.1:1", ca, token, "", "syncing", "services", "refused", "API server is running"},
 			"black hole":   {"https://127.0.0.1:6444", ca, token, "", "syncing", "services", "timeout", "kube-proxy, the pod network and any firewall.*LOOPGUARD_API_FALLBACK"},
 			"no route":     {"https://10.9.9.9:443", ca, token, "", "syncing", "namespaces", "unreachable", "no route.*kube-proxy"},
-			"wrong CA":     {apiURL, api.admin.File, token, "", "syncing", "services", "tls", "wrong CA"},
+			"wrong CA":     {apiURL, api.Admin.File, token, "", "syncing", "services", "tls", "wrong CA"},
 			"wrong name":   {"https://127.0.0.2:" + apiPort, ca, token, "", "syncing", "services", "tls", "wrong name"},
 			"clock":        {api.front(t, expired, nil).url, expired.File, token, "", "syncing", "services", "tls", "expired or is not yet valid"},
 			"bad token":    {apiURL, ca, "not-a-real-token", "", "syncing", "services", "unauthorized", "rejected or has expired"},
@@ -125,9 +125,9 @@ func TestAPICausesAtStart(t *testing.T) {
 func TestAPIFaultsAfterSync(t *testing.T) {
 	isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
-		ca, token := api.serving.File, api.account("coredns", coreRule, sliceRule)
+		ca, token := api.Serving.File, api.account("coredns", coreRule, sliceRule)
 		synced := func(t *testing.T, token string) (replica, *front) {
-			f := api.front(t, api.serving, nil)
+			f := api.front(t, api.Serving, nil)
 			r := startReplica(t, f.url, ca, token, "", "LOOPGUARD_API_FALLBACK=off")
 			r.awaitState("synced", h.Patience)
 			time.Sleep(2 * time.Second) // client-go takes a watch of under a second for an error
@@ -232,7 +232,7 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 				r.requireNoAlarm()
 			},
 			"api_sync off": func(t *testing.T) {
-				s := h.NewServer(t).Serve("kubernetes cluster.local {\nkubeconfig %s\n}\nloopguard {\napi_sync off\n}", kubeconfig(t, apiURL, ca, token))
+				s := h.NewServer(t).Serve("kubernetes cluster.local {\nkubeconfig %s\n}\nloopguard {\napi_sync off\n}", h.Kubeconfig(t, apiURL, ca, token))
 				h.Eventually(t, "an answer", func() bool { return askName(s.Addr, "kubernetes.default.svc.cluster.local") == "10.96.0.1" })
 				require.Empty(t, s.Series("api_"))
 				require.Empty(t, s.Lines("plugin/loopguard"))
@@ -250,7 +250,7 @@ func TestStreamingLists(t *testing.T) {
 		cases := map[string]func(*testing.T){}
 		for encoding, start := range map[string]func(t *testing.T, f *front, env ...string) replica{
 			"json": func(t *testing.T, f *front, env ...string) replica {
-				return startReplica(t, f.url, api.serving.File, token, "", env...)
+				return startReplica(t, f.url, api.Serving.File, token, "", env...)
 			},
 			"protobuf": func(t *testing.T, f *front, env ...string) replica {
 				s := h.NewServer(t)
@@ -259,13 +259,13 @@ func TestStreamingLists(t *testing.T) {
 			},
 		} {
 			cases["the first list in "+encoding] = func(t *testing.T) {
-				f := api.front(t, api.serving, nil)
+				f := api.front(t, api.Serving, nil)
 				f.unended.Store(true)
 				start(t, f).awaitCause("syncing", "namespaces", "silent", "does not end.*KUBE_FEATURE_WatchListClient=false")
 				start(t, f, "KUBE_FEATURE_WatchListClient=false").awaitState("synced", h.Patience)
 			}
 			cases["a later list in "+encoding] = func(t *testing.T) {
-				f := api.front(t, api.serving, nil)
+				f := api.front(t, api.Serving, nil)
 				r := start(t, f)
 				r.awaitState("synced", h.Patience)
 				time.Sleep(20 * time.Second) // past the grace period
@@ -294,14 +294,14 @@ func TestStreamingLists(t *testing.T) {
 func TestAPIServerRestart(t *testing.T) {
 	h.Isolated(t, func(t *testing.T) { // alone, or the restart would not be short
 		api := startAPIServer(t)
-		r := startReplica(t, apiURL, api.serving.File, api.account("coredns", coreRule, sliceRule), "")
+		r := startReplica(t, apiURL, api.Serving.File, api.account("coredns", coreRule, sliceRule), "")
 		r.awaitState("synced", h.Patience)
 		time.Sleep(2 * time.Second)
 
 		began := time.Now()
-		api.process.Stop()
+		api.Stop()
 		time.Sleep(11 * time.Second) // long enough for client-go's next attempt to fall after the grace period
-		api.start()
+		api.Start()
 		outage := time.Since(began)
 		r.awaitService("after-restart", api.addService("after-restart"), 3*time.Minute)
 		t.Logf("down for %.1f s, in sync after %.1f s", outage.Seconds(), time.Since(began).Seconds())

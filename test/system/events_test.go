@@ -55,7 +55,7 @@ func TestEvents(t *testing.T) {
 
 		api.account("denied", coreRule, sliceRule)
 		_, token := api.podToken("denied")
-		s, setUpstream := start(token, api.front(t, api.serving, nil), "LOOPGUARD_EVENTS=true")
+		s, setUpstream := start(token, api.front(t, api.Serving, nil), "LOOPGUARD_EVENTS=true")
 		setUpstream(primaryIP)
 		s.AwaitLine("state=ended")
 		time.Sleep(time.Second)
@@ -71,7 +71,7 @@ func TestEvents(t *testing.T) {
 			story = append(story, next...)
 			require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, story, api.eventsOf(uid)) }, 2*time.Minute, 200*time.Millisecond)
 		}
-		f := api.front(t, api.serving, nil)
+		f := api.front(t, api.Serving, nil)
 		s, _ = start(token, f)
 		time.Sleep(time.Second)
 		tells() // off by default

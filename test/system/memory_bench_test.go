@@ -89,8 +89,8 @@ func TestBenchMemory(t *testing.T) {
 			for i, r := range all {
 				synced[i], _ = ownMiB(t, r.Server)
 			}
-			api.process.Stop()
-			api.start()
+			api.Stop()
+			api.Start()
 			catchUp(fmt.Sprint("after-", services))
 			all[1].awaitState("synced", 3*time.Minute)
 			time.Sleep(20 * time.Second)

@@ -57,7 +57,7 @@ func TestSameRequestsAsStock(t *testing.T) {
 		api.installServiceImports()
 		var mu sync.Mutex
 		var headers []string
-		f := api.front(t, api.serving, func(r *http.Request) {
+		f := api.front(t, api.Serving, func(r *http.Request) {
 			mu.Lock()
 			defer mu.Unlock()
 			headers = append(headers, fmt.Sprint(r.Proto, r.Method, stable(r.RequestURI), r.Header))
@@ -65,7 +65,7 @@ func TestSameRequestsAsStock(t *testing.T) {
 		env := api.enterPod(token)
 		env[1] = "KUBERNETES_SERVICE_PORT=" + f.port()
 		env = append(env, "LOOPGUARD_API_FALLBACK=127.0.0.2:"+apiPort, "LOOPGUARD_EVENTS=true")
-		config := "kubeconfig " + kubeconfig(t, f.url, api.serving.File, token)
+		config := "kubeconfig " + h.Kubeconfig(t, f.url, api.Serving.File, token)
 
 		// client-go's default User-Agent has the program's name, which is coredns for both in real life.
 		named := func(binary string) string {
@@ -99,7 +99,7 @@ func TestSameRequestsAsStock(t *testing.T) {
 			"in cluster": "pods verified\napiserver_qps 50\napiserver_burst 100\napiserver_max_inflight 10",
 			"kubeconfig": config + "\nnamespaces default\nlabels provider=kubernetes\nnoendpoints",
 			"multi":      "multicluster cluster.local\nnamespace_labels kubernetes.io/metadata.name=default",
-			"endpoint":   fmt.Sprintf("endpoint %s\ntls %s %s %s\npods insecure", apiURL, api.admin.File, api.admin.KeyFile, api.serving.File),
+			"endpoint":   fmt.Sprintf("endpoint %s\ntls %s %s %s\npods insecure", apiURL, api.Admin.File, api.Admin.KeyFile, api.Serving.File),
 		} {
 			require.Equal(t, observe(h.Stock(t), options), observe(h.Ours(t), options), name)
 		}
