@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"net"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -297,7 +298,9 @@ func TestBlocksViewsAndImports(t *testing.T) {
 	s, fallback := h.NewServer(t), upstream(t, h.Fallback)
 	_, port, _ := net.SplitHostPort(s.Addr)
 	s.Env = []string{"SELF=" + s.Addr}
-	imported := h.WriteFile(t, s.Dir, "up.conf", "\nforward . {$SELF}\n")
+	// The log has the real path, and on macOS the temporary folder is behind a link.
+	imported, err := filepath.EvalSymlinks(h.WriteFile(t, s.Dir, "up.conf", "\nforward . {$SELF}\n"))
+	require.NoError(t, err)
 	s.Start(fmt.Sprintf("(guard) {\nloopguard { fallback %s }\n}\n", fallback) +
 		s.Block("a.example:"+port+" b.example", "multisocket 2\nimport guard\nimport up.conf") +
 		s.Block(".", "multisocket 2\nview inside {\nexpr name() endsWith 'inside.'\n}\nloop\nforward . %s", upstream(t, h.Private)) +
