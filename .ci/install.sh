@@ -7,7 +7,7 @@ TOOLS=${TOOLS:-$PWD/.tools}
 
 debian=(
   bind9-dnsutils dnsmasq-base dnsperf docker-registry gcc iproute2 iptables jq libc6-dev libcap2-bin make nftables
-  openssl procps prometheus shellcheck unbound
+  procps prometheus shellcheck unbound
 )
 # The test cluster needs cgroup v1. Where it cannot run, its containerd would only displace Docker's.
 [[ ! -d /sys/fs/cgroup/memory ]] || debian+=(busybox-static conntrack containerd containernetworking-plugins nfs-common runc)
