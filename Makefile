@@ -11,7 +11,7 @@ TOOLS ?= $(CURDIR)/.tools
 export PATH := $(TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help tools conda-tools build generate demo test test-unit race-binary test-race test-system test-cluster cluster-faults cluster-rest soak fuzz bench lint lint-macos vulncheck clean
+.PHONY: help tools conda-tools build generate demo test test-unit race-binary test-race test-system test-cluster cluster-first cluster-second soak fuzz bench lint lint-macos vulncheck clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-15s %s\n", $$1, $$2}'
@@ -78,16 +78,18 @@ vulncheck: ## Look for known vulnerabilities that the programs can reach (asks G
 
 # The tests mostly wait, so two clusters run side by side. What both would build is built first.
 CLUSTER_TEST := go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 35m -v ./test/cluster/...
+# About half of the time.
+FIRST_CLUSTER := ^Test(DoctorOn(Stock|Ours)|OneReplicaIsCutOffFromTheAPI|ServiceAddressOfTheAPIIsDropped)$$
 test-cluster: ## The image, chart and kubectl plugin on a real cluster (root)
 	go build $(GO_FLAGS) -ldflags '-s -w' -o bin/test/stock github.com/coredns/coredns
 	go build $(GO_FLAGS) -ldflags '-s -w' -o bin/test/kubectl ./cmd/kubectl-loopguard
-	$(MAKE) -j2 cluster-faults cluster-rest
+	$(MAKE) -j2 cluster-first cluster-second
 
-cluster-faults:
-	$(CLUSTER_TEST) -run '^TestDoctorOn(Stock|Ours)$$'
+cluster-first:
+	$(CLUSTER_TEST) -run '$(FIRST_CLUSTER)'
 
-cluster-rest:
-	$(CLUSTER_TEST) -skip '^TestDoctorOn(Stock|Ours)$$'
+cluster-second:
+	$(CLUSTER_TEST) -skip '$(FIRST_CLUSTER)'
 
 clean: ## Remove what was built
 	rm -rf bin dist
