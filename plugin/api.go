@@ -11,9 +11,9 @@ import (
 	"github.com/coredns/coredns/plugin/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/loopguard/loopguard/plugin/internal/apisync"
-	"github.com/loopguard/loopguard/plugin/internal/detour"
-	"github.com/loopguard/loopguard/plugin/internal/kubetap"
+	"github.com/loopguard/loopguard/plugin/internal/api/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/api/detour"
+	"github.com/loopguard/loopguard/plugin/internal/api/kubetap"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 )
 

@@ -9,11 +9,11 @@ import (
 	coreplugin "github.com/coredns/coredns/plugin"
 
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/forwarder"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/guard"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 )
 
 // block is one guarded server block.
@@ -21,7 +21,7 @@ type block struct {
 	host.Block
 	source    caddyfile.ServerBlock
 	parsed    corefile.Block
-	upstreams *upstreams.Set
+	upstreams *targets.Set
 	ownsLoop  bool // its `loop` line, if any, is our alias
 
 	tail coreplugin.Handler
@@ -72,7 +72,7 @@ func pin(directive corefile.Forward, target corefile.Target) ([]corefile.Target,
 func (b *block) start(candidates []*block) error {
 	config := guard.Config{
 		Block: b.parsed, Upstreams: b.upstreams, Tail: b.tail,
-		Router:   &forwarder.Router{Root: b.Config().Root, Tap: b.Dnstap()},
+		Router:   &upstream.Router{Root: b.Config().Root, Tap: b.Dnstap()},
 		Reporter: collector().AddBlock(b.site(), surroundings(b.site().Servers), b.output()),
 	}
 	for _, old := range candidates {

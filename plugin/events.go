@@ -10,9 +10,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/detour"
-	"github.com/loopguard/loopguard/plugin/internal/events"
+	"github.com/loopguard/loopguard/plugin/internal/api/detour"
 	"github.com/loopguard/loopguard/plugin/internal/report"
+	"github.com/loopguard/loopguard/plugin/internal/report/events"
 )
 
 // podRouter belongs to the latest kubernetes plugin that uses the pod's own credentials. Events take the same way to the API.

@@ -9,9 +9,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/loopguard/loopguard/internal/logline"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 )
 
 // instance is the guarded blocks of one load of the Corefile.
@@ -21,7 +21,7 @@ type instance struct {
 
 	// Both are nil except during a reload.
 	predecessors   []*block
-	inheritedFiles map[string]upstreams.File
+	inheritedFiles map[string]targets.File
 }
 
 var collector = sync.OnceValue(func() *report.Collector {
@@ -35,7 +35,7 @@ var collector = sync.OnceValue(func() *report.Collector {
 func newInstance(load *host.Load, previous host.Owner) host.Owner {
 	inst := &instance{load: load, blocks: map[int]*block{}}
 	if old, ok := previous.(*instance); ok {
-		inst.predecessors, inst.inheritedFiles = slices.Collect(maps.Values(old.blocks)), map[string]upstreams.File{}
+		inst.predecessors, inst.inheritedFiles = slices.Collect(maps.Values(old.blocks)), map[string]targets.File{}
 		for _, b := range inst.predecessors {
 			maps.Copy(inst.inheritedFiles, b.guard.Files())
 		}

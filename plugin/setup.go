@@ -12,9 +12,9 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
 	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 )
 
 const name = "loopguard"
@@ -83,7 +83,7 @@ func newBlock(c *caddy.Controller, inst *instance) (*block, error) {
 	for _, warning := range parsed.Warnings {
 		warn(warning.Position, warning.Text())
 	}
-	set, err := upstreams.Load(parsed, inst.inheritedFiles)
+	set, err := targets.Load(parsed, inst.inheritedFiles)
 	if err != nil {
 		return nil, err
 	}

@@ -16,9 +16,9 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/forwarder"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 	h "github.com/loopguard/loopguard/test/harness"
 )
 
@@ -27,10 +27,10 @@ func startGuard(t testing.TB, forwards string) *Guard {
 	require.NoError(t, err)
 	block, err := corefile.ParseBlock("Corefile", blocks[0], func(string) string { return "" })
 	require.NoError(t, err)
-	set, err := upstreams.Load(block, nil)
+	set, err := targets.Load(block, nil)
 	require.NoError(t, err)
 	g, err := Start(Config{
-		Block: block, Upstreams: set, Router: new(forwarder.Router),
+		Block: block, Upstreams: set, Router: new(upstream.Router),
 		Reporter: report.NewCollector().AddBlock(report.Site{}, advice.Surroundings{}, report.Output{Log: clog.NewWithPlugin("loopguard")}),
 	})
 	require.NoError(t, err)

@@ -5,8 +5,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/loopguard/loopguard/plugin/internal/probe"
-	"github.com/loopguard/loopguard/plugin/internal/reply"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
+	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 )
 
 // Front does what must happen before the block's cache, and returns the writer for the plugins to use,

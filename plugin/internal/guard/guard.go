@@ -14,13 +14,13 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/coalesce"
-	"github.com/loopguard/loopguard/plugin/internal/detect"
-	"github.com/loopguard/loopguard/plugin/internal/forwarder"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/coalesce"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
-	"github.com/loopguard/loopguard/plugin/internal/probe"
+	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
+	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
 )
 
 const (
@@ -35,8 +35,8 @@ const (
 // Config is what a Guard is started with.
 type Config struct {
 	Block        corefile.Block
-	Upstreams    *upstreams.Set
-	Router       *forwarder.Router
+	Upstreams    *targets.Set
+	Router       *upstream.Router
 	Tail         plugin.Handler // after the last forward; may be nil
 	Reporter     *report.Block
 	Predecessors []*Guard // of the same block, before a reload
@@ -96,7 +96,7 @@ func Start(config Config) (*Guard, error) {
 		return nil, g.applyError
 	}
 	for path, file := range g.Upstreams.Files() {
-		go upstreams.Watch(g.ctx, path, file, func(changed upstreams.File) {
+		go targets.Watch(g.ctx, path, file, func(changed targets.File) {
 			g.call(func(now time.Time) {
 				g.Upstreams.Update(path, changed)
 				g.detector.SetForwards(now, g.Upstreams.Forwards())
@@ -117,7 +117,7 @@ func (g *Guard) Stop() {
 }
 
 // Files returns the last good state of the block's resolv.conf files.
-func (g *Guard) Files() (files map[string]upstreams.File) {
+func (g *Guard) Files() (files map[string]targets.File) {
 	g.call(func(time.Time) { files = maps.Clone(g.Upstreams.Files()) })
 	return files
 }

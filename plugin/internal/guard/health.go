@@ -7,9 +7,9 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/loopguard/loopguard/plugin/internal/detect"
-	"github.com/loopguard/loopguard/plugin/internal/probe"
-	"github.com/loopguard/loopguard/plugin/internal/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
+	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 )
 
 // server is an upstream or fallback, as forward names it, of the forward at an index.

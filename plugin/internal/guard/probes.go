@@ -6,9 +6,9 @@ import (
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
-	"github.com/loopguard/loopguard/plugin/internal/detect"
-	"github.com/loopguard/loopguard/plugin/internal/probe"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
+	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
+	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
 // takeProbe deals with a query that has a probe's name. If it is not taken, it is an ordinary one.

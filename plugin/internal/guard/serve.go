@@ -11,14 +11,14 @@ import (
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
-	"github.com/loopguard/loopguard/plugin/internal/coalesce"
-	"github.com/loopguard/loopguard/plugin/internal/detect"
-	"github.com/loopguard/loopguard/plugin/internal/forwarder"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/coalesce"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
-	"github.com/loopguard/loopguard/plugin/internal/probe"
-	"github.com/loopguard/loopguard/plugin/internal/reply"
+	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
+	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 	"github.com/loopguard/loopguard/plugin/internal/report"
-	"github.com/loopguard/loopguard/plugin/internal/route"
 )
 
 // slowAfter is longer than most answers take, and leaves a client that waits 2 s time for a proof and a new route.
@@ -114,7 +114,7 @@ func (g *Guard) slow(p *progress) {
 }
 
 // finish turns a route's result into the client's. It is not final if another route is left to try.
-func (g *Guard) finish(ctx context.Context, p *progress, chain *forwarder.Chain, rule *route.Rule, result reply.Result) (_ reply.Result, final bool) {
+func (g *Guard) finish(ctx context.Context, p *progress, chain *upstream.Chain, rule *route.Rule, result reply.Result) (_ reply.Result, final bool) {
 	switch {
 	case errors.Is(result.Err, coalesce.ErrReturned):
 		g.Reporter.CountQuery(ctx, report.Refused)
@@ -157,7 +157,7 @@ func (g *Guard) observe(plan *route.Plan, index int, r *dns.Msg, query *coalesce
 }
 
 // fail ends a query that no upstream can answer, unless `next SERVFAIL` leads on.
-func (g *Guard) fail(ctx context.Context, r *dns.Msg, chain *forwarder.Chain, index int, rule *route.Rule) reply.Result {
+func (g *Guard) fail(ctx context.Context, r *dns.Msg, chain *upstream.Chain, index int, rule *route.Rule) reply.Result {
 	if chain.Plans[index].Directive.PassesOnFailure() && chain.Taker(index+1, r.Question[0].Name) >= 0 {
 		return reply.Result{PassOn: true}
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/opentracing/opentracing-go/ext"
 
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/reply"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 )
 
 // exchange is one query's way through a forward. It shares nothing with the client's request, which it may outlive.

@@ -9,7 +9,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/loopguard/loopguard/plugin/internal/reply"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 )
 
 // rejects is forward's own counter. It is private, but the registry hands it to whoever tries to register its twin.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/apisync"
-	"github.com/loopguard/loopguard/plugin/internal/detour"
+	"github.com/loopguard/loopguard/plugin/internal/api/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/api/detour"
 )
 
 // quietReload is how long a reload may take to sync again without a word.

@@ -7,15 +7,15 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/route"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
 // State is a snapshot of a block's forwarding.
 type State struct {
 	Plans        route.Plans // that are in effect
-	Files        map[string]upstreams.File
+	Files        map[string]targets.File
 	ProberErrors map[corefile.Target]error
 	ApplyError   error // why newer plans are not in effect
 	Full         bool  // see verdict.Ledger.Full
@@ -30,14 +30,14 @@ type Block struct {
 	loops   journal[verdict.Key]
 	outages journal[verdict.Key]
 	faults  journal[string]
-	files   map[string]upstreams.File // as last logged
+	files   map[string]targets.File // as last logged
 }
 
 // AddBlock starts exporting a block, until Close.
 func (c *Collector) AddBlock(site Site, around advice.Surroundings, out Output) *Block {
 	return &Block{
 		loopMetrics: c.addLoops(site), out: out, around: around,
-		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]upstreams.File{},
+		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]targets.File{},
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/apisync"
-	"github.com/loopguard/loopguard/plugin/internal/detour"
+	"github.com/loopguard/loopguard/plugin/internal/api/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/api/detour"
 )
 
 func (a *API) syncDetour(way detour.Status, now time.Time) {

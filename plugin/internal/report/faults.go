@@ -11,9 +11,9 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/route"
-	"github.com/loopguard/loopguard/plugin/internal/upstreams"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
 // newFault returns a fault that its code and fields identify.
@@ -48,7 +48,7 @@ func (b *Block) noUpstream(plans route.Plans) (faults []fault[string]) {
 }
 
 // unreadableFiles returns a fault for each file that cannot be used as it is now.
-func unreadableFiles(files map[string]upstreams.File) (faults []fault[string]) {
+func unreadableFiles(files map[string]targets.File) (faults []fault[string]) {
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		file := files[path]
 		if file.Err == nil || file.Optional && len(file.Servers) == 0 && errors.Is(file.Err, fs.ErrNotExist) {
@@ -65,7 +65,7 @@ func unreadableFiles(files map[string]upstreams.File) (faults []fault[string]) {
 }
 
 // logFileRead logs what is new in a file. before is the zero File at the first reading.
-func logFileRead(log Logger, path string, before, after upstreams.File, first bool) {
+func logFileRead(log Logger, path string, before, after targets.File, first bool) {
 	for _, note := range after.Notes {
 		if at := (corefile.Position{File: path, Line: note.Line}); !slices.Contains(before.Notes, note) {
 			log.Warning(logline.New(logline.FileLine, fmt.Sprintf("%s: %s. To fix it, %s.", at, note.Message, note.Fix), PositionFields(at)...).String())
@@ -77,7 +77,7 @@ func logFileRead(log Logger, path string, before, after upstreams.File, first bo
 	}
 }
 
-func servers(file upstreams.File, separator string) string {
+func servers(file targets.File, separator string) string {
 	if len(file.Servers) == 0 {
 		return "none"
 	}

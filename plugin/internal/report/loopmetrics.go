@@ -10,8 +10,8 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/dnsname"
-	"github.com/loopguard/loopguard/plugin/internal/route"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
 // Action is what loopguard did to a query.

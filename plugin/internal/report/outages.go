@@ -8,8 +8,8 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/route"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
 func (b *Block) syncOutages(now time.Time, plans route.Plans) {

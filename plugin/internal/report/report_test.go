@@ -14,10 +14,10 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/apisync"
-	"github.com/loopguard/loopguard/plugin/internal/detour"
-	"github.com/loopguard/loopguard/plugin/internal/route"
-	"github.com/loopguard/loopguard/plugin/internal/verdict"
+	"github.com/loopguard/loopguard/plugin/internal/api/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/api/detour"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
 type lines []string
