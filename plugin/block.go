@@ -72,7 +72,10 @@ func pin(directive corefile.Forward, target corefile.Target) ([]corefile.Target,
 func (b *block) start(candidates []*block) error {
 	config := guard.Config{
 		Block: b.parsed, Upstreams: b.upstreams, Tail: b.tail,
-		Router:   &upstream.Router{Root: b.Config().Root, Tap: b.Dnstap()},
+		Connect: func(config host.ForwardConfig) (upstream.Wire, error) {
+			config.Root, config.Tap = b.Config().Root, b.Dnstap()
+			return host.StartForward(config)
+		},
 		Reporter: collector().AddBlock(b.site(), surroundings(b.site().Servers), b.output()),
 	}
 	for _, old := range candidates {

@@ -28,8 +28,5 @@ func (*entrance) Name() string { return name }
 
 func (e *entrance) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	host.ReserveStack(false)
-	if w = e.guard.Front(w, r); w == nil {
-		return dns.RcodeSuccess, nil
-	}
-	return e.next.ServeDNS(ctx, w, r)
+	return e.next.ServeDNS(ctx, e.guard.Front(w, r), r)
 }

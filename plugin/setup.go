@@ -83,6 +83,10 @@ func newBlock(c *caddy.Controller, inst *instance) (*block, error) {
 	for _, warning := range parsed.Warnings {
 		warn(warning.Position, warning.Text())
 	}
+	if len(parsed.Forwards) > 0 && !host.CanTryOnce() {
+		log.Warning(report.OldForward(parsed.Forwards[0].Position).String())
+		parsed.Forwards = nil // which leaves them to serve by themselves
+	}
 	set, err := targets.Load(parsed, inst.inheritedFiles)
 	if err != nil {
 		return nil, err

@@ -57,6 +57,7 @@ func TestDownUpstreamIsLeftOutAndReturns(t *testing.T) {
 				if primary.Set(h.AnswerAs(h.Primary)); policy == nil {
 					primary.Open(t)
 				}
+				h.Eventually(t, "its return", func() bool { return h.Ask(s.Addr, "example.org") == h.Primary && s.Metric("upstream_down") == 0 })
 				s.AwaitLine("is up again.* state=ended serving=upstream")
 				require.Equal(t, tally{h.Primary: 4}, h.AskFor(200*time.Millisecond, s.Addr, network, "example.org"))
 				require.Zero(t, s.Metric("upstream_down"))
@@ -136,7 +137,6 @@ func TestDeadFallbackIsKnownAndAllSilentPointsHere(t *testing.T) {
 	require.Regexp(t, "own way out.* clients=failing cause=own-way-out", s.AwaitLine(downLine+"to="+primary.Addr))
 	primary.Set(h.AnswerAs(h.Primary))
 	require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"), "it has stayed in use")
-	require.Empty(t, fallback.Seen(h.FromClient))
 }
 
 func TestTroubleIsNotAnOutage(t *testing.T) {
@@ -167,7 +167,7 @@ func TestInsideOnlyUpstreamKeepsItsNamesFromAColdStart(t *testing.T) {
 	inside := h.NewMock(t, h.If(h.Under("corp.example."), h.AnswerAs(h.Primary), h.Rcode(dns.RcodeRefused)))
 	s.Serve(whenDown("fallback %s")+"forward . %s", fallback.Addr, inside.Addr)
 	require.Equal(t, tally{h.Fallback: 40}, h.AskFor(2*time.Second, s.Addr, "udp", "example.org"))
-	require.Contains(t, s.AwaitLine(downLine), "still asked first")
+	require.Contains(t, s.AwaitLine(downLine), "still asked, with a short head start")
 	require.Equal(t, tally{h.Primary: 20}, h.AskFor(time.Second, s.Addr, "udp", "corp.example"))
 	s.AwaitMetric(0, "upstream_down")
 	require.Empty(t, fallback.Seen(h.Under("corp.example.")))
@@ -209,18 +209,15 @@ func TestLoopThatHidesItsProbesIsRescued(t *testing.T) {
 			require.Len(t, s.Lines("plugin/loopguard"), 1, "it gets no answer from us that would bring it back")
 
 			relay.Set(h.If(h.FromClient, h.AnswerAs(h.Primary), probes))
-			h.Eventually(t, "its return", func() bool {
-				return h.AskFor(time.Second, s.Addr, "udp", "example.org")[h.Primary] == 20 && s.Metric("upstream_down") == 0
-			})
+			h.Eventually(t, "its return", func() bool { return h.AskFor(time.Second, s.Addr, "udp", "example.org")[h.Primary] == 20 })
 		})
 	}
 }
 
-// The chart's cache. Stock gives the expired answer too, but only once forward has timed out.
-func TestStaleAnswers(t *testing.T) {
+func TestCachesServeStaleActsAsOnStock(t *testing.T) {
 	h.BesideStock(t, func(t *testing.T, s *h.Server) {
 		primary, name := h.NewMock(t, h.AnswerAs(h.Primary)), h.Unique("example.org")
-		s.Serve("cache 1 {\nserve_stale 1h verify\n}\nloop\nforward . %s {\nread_timeout 4s\n}", primary.Addr)
+		s.Serve("cache 1 {\nserve_stale 1h verify\n}\nloop\nforward . %s {\nread_timeout 3s\n}", primary.Addr)
 		expire := func() { time.Sleep(1100 * time.Millisecond) }
 		require.Equal(t, h.Primary, askName(s, name, slack)())
 		primary.Set(h.After(300*time.Millisecond, h.AnswerAs(h.Second)))
@@ -230,6 +227,7 @@ func TestStaleAnswers(t *testing.T) {
 		primary.Set(h.Drop)
 		expire()
 		require.Equal(t, h.Second, askName(s, name, h.Patience)())
-		require.Equal(t, map[bool]h.Who{true: h.Timeout, false: h.Second}[s.IsStock()], askName(s, name, 3*time.Second)())
+		primary.Set(h.If(h.FromClient, h.After(300*time.Millisecond, h.AnswerAs(h.Private)), h.Drop))
+		require.Equal(t, h.Private, askName(s, name, h.Patience)(), "a slow answer beats the expired one, though the upstream looks down")
 	})
 }

@@ -121,7 +121,7 @@ func TestStandbySeesNoName(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h.BesideStock(t, func(t *testing.T, s *h.Server) {
-				first, standby := h.NewMock(t, h.After(500*time.Millisecond, h.AnswerAs(h.Primary))), h.NewMock(t, h.AnswerAs(h.Second))
+				first, standby := h.NewMock(t, forClients(h.After(time.Second, h.AnswerAs(h.Primary)))), h.NewMock(t, h.AnswerAs(h.Second))
 				s.Serve("loop\n"+forwards, first.Addr, standby.Addr)
 				require.Equal(t, tally{h.Primary: 10}, h.AskMany(s.Addr, "payroll.corp.example", 10))
 				require.Equal(t, !s.IsStock(), len(first.Seen(func(q dns.Question) bool { return isProbe(q) && strings.Contains(q.Name, "payroll") })) > 0)

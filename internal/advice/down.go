@@ -1,6 +1,9 @@
 package advice
 
-import "net/netip"
+import (
+	"cmp"
+	"net/netip"
+)
 
 // DownReason says how an upstream that is down fails. The values appear in metrics and log lines.
 type DownReason string
@@ -17,17 +20,72 @@ const (
 // DownReasons lists them all.
 var DownReasons = []DownReason{DownTimeout, DownUnreachable, DownTLS, DownServFail, DownRefused}
 
-// IsSilence reports whether no server was heard from.
-func (r DownReason) IsSilence() bool { return r == DownTimeout || r == DownUnreachable }
+// DownCause says more than a DownReason, where more is known. The values appear in log lines.
+type DownCause string
 
-// IsResponse reports whether the upstream sent a DNS message.
-func (r DownReason) IsResponse() bool { return r == DownServFail || r == DownRefused }
+// The causes.
+const (
+	ClosedPort       DownCause = "closed-port"
+	NoRoute          DownCause = "no-route"
+	NoIPv6Route      DownCause = "no-ipv6-route"
+	TCPBlocked       DownCause = "tcp-blocked"
+	ConnectionClosed DownCause = "connection-closed"
+	HTTPStatus       DownCause = "http-status"
+)
+
+// Down is how an upstream that is down fails.
+type Down struct {
+	Reason DownReason
+	Cause  DownCause // may be empty
+	Detail string    // TLS's or HTTP's own words
+}
+
+// IsSilence reports whether nothing has been heard from the upstream's machine, for no reason that is the upstream's alone.
+func (d Down) IsSilence() bool {
+	return d.Cause == NoRoute || d.Cause == "" && (d.Reason == DownTimeout || d.Reason == DownUnreachable)
+}
+
+var symptoms = map[DownCause]string{
+	ClosedPort:       "its port is closed",
+	NoRoute:          "there is no route to it",
+	NoIPv6Route:      "there is no IPv6 route to it from here",
+	TCPBlocked:       "it answers over UDP but not over TCP, which force_tcp requires",
+	ConnectionClosed: "it accepts each connection, and then closes it without an answer",
+	HTTPStatus:       "it answers with an HTTP error",
+}
 
 // Symptom says what was seen, as a clause.
-func (r DownReason) Symptom() string {
+func (d Down) Symptom() string {
+	symptom := cmp.Or(symptoms[d.Cause], d.Reason.symptom())
+	if d.Detail != "" {
+		symptom += " (" + d.Detail + ")"
+	}
+	return symptom
+}
+
+// Fix says what to do, in full sentences.
+func (d Down) Fix(upstream netip.AddrPort, place Place) string {
+	switch inPod := place == InKubernetes; {
+	case d.Cause == NoIPv6Route && inPod:
+		return "This pod has no way out over IPv6, even if its node has. Use an IPv4 nameserver in its place, or give the pod network IPv6."
+	case d.Cause == NoIPv6Route:
+		return "Use an IPv4 nameserver in its place, or give this machine or container an IPv6 route."
+	case d.Cause == NoRoute:
+		return "Check the address, that its machine is on, and the routes and firewalls on the way."
+	case d.Cause == TCPBlocked:
+		return "Allow TCP to that port, on the server and in each firewall or network policy on the way, or remove force_tcp from this forward."
+	case d.Cause == ConnectionClosed:
+		return "Check that it allows this server's address, that it wants no TLS client certificate, and that any proxy before it can reach it."
+	case d.Cause == HTTPStatus:
+		return "Check that it serves DNS at /dns-query under the server name, and that it allows this server's address. A 5xx status is a fault on its side."
+	}
+	return d.Reason.Fix(upstream, place)
+}
+
+func (r DownReason) symptom() string {
 	switch r {
 	case DownUnreachable:
-		return "its port is closed, or there is no route to it"
+		return "it cannot be reached"
 	case DownTLS:
 		return "no TLS connection can be made"
 	case DownServFail:
@@ -38,7 +96,7 @@ func (r DownReason) Symptom() string {
 	return "queries to it time out"
 }
 
-// Fix says what to do, in full sentences.
+// Fix says what to do where only the reason is known.
 func (r DownReason) Fix(upstream netip.AddrPort, place Place) string {
 	inPod := place == InKubernetes
 	switch {

@@ -1,11 +1,9 @@
 package corefile
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/plugin"
@@ -89,28 +87,14 @@ func (f *Forward) Last(name string) string {
 	return ""
 }
 
+// Has reports whether the option is there.
+func (f *Forward) Has(name string) bool {
+	_, found := optionArgs(f.Options, name)
+	return found
+}
+
 // PassesOn reports whether some answers send the query on to the next forward.
-func (f *Forward) PassesOn() bool {
-	return slices.ContainsFunc(f.Options, func(o Option) bool { return o.Name == "next" || o.Name == "next_on_nodata" })
-}
-
-// PassesOnFailure reports whether SERVFAIL is such an answer.
-func (f *Forward) PassesOnFailure() bool {
-	return slices.ContainsFunc(f.Values("next"), func(rcode string) bool { return strings.EqualFold(rcode, "SERVFAIL") })
-}
-
-// PassesOnErrors reports whether some rcode other than NOERROR and NXDOMAIN is.
-func (f *Forward) PassesOnErrors() bool {
-	return slices.ContainsFunc(f.Values("next"), func(rcode string) bool {
-		return !strings.EqualFold(rcode, "NXDOMAIN") && !strings.EqualFold(rcode, "NOERROR")
-	})
-}
-
-// ReadTimeout returns how long forward waits for each response.
-func (f *Forward) ReadTimeout() time.Duration {
-	timeout, _ := time.ParseDuration(cmp.Or(f.Last("read_timeout"), "2s")) // forward checks it
-	return timeout
-}
+func (f *Forward) PassesOn() bool { return f.Has("next") || f.Has("next_on_nodata") }
 
 // Encrypted reports whether any upstream is reached over TLS, HTTPS or QUIC.
 func (f *Forward) Encrypted() bool { return slices.ContainsFunc(f.To, Target.Encrypted) }

@@ -15,7 +15,7 @@ import (
 type outage struct {
 	upstream   netip.AddrPort
 	zone       string
-	reason     advice.DownReason
+	down       advice.Down
 	isFallback bool
 	ownWayOut  bool
 }
@@ -23,11 +23,14 @@ type outage struct {
 func outages(r *survey.Replica) (found []outage) {
 	lines := guardLines(r.Log.Value, logline.UpstreamDown)
 	for _, sample := range r.Metrics.Value.Raised(metricPrefix + "upstream_down") {
-		o := outage{zone: sample.Labels["zone"], reason: advice.DownReason(sample.Labels["reason"])}
+		o := outage{zone: sample.Labels["zone"], down: advice.Down{Reason: advice.DownReason(sample.Labels["reason"])}}
 		o.upstream, _ = netip.ParseAddrPort(sample.Labels["to"])
 		for _, line := range lines {
 			if line.Get("to") == sample.Labels["to"] && line.Get("zone") == o.zone {
 				o.isFallback, o.ownWayOut = line.Get("role") == "fallback", line.Get("cause") == logline.OwnWayOut
+				if o.down.Cause = ""; line.Get("reason") == sample.Labels["reason"] {
+					o.down.Cause = advice.DownCause(line.Get("cause"))
+				}
 			}
 		}
 		found = append(found, o)
@@ -36,7 +39,7 @@ func outages(r *survey.Replica) (found []outage) {
 }
 
 func (e exam) downFault(r *survey.Replica, o outage) fault {
-	severity, outcome, advised := finding.Warning, "", o.reason.Fix(o.upstream, advice.InKubernetes)
+	severity, outcome, advised := finding.Warning, "", o.down.Fix(o.upstream, advice.InKubernetes)
 	if o.ownWayOut {
 		advised = advice.OwnWayOut(advice.InKubernetes)
 	}
@@ -46,8 +49,8 @@ func (e exam) downFault(r *survey.Replica, o outage) fault {
 	return func(g group) finding.Finding {
 		f := finding.Finding{
 			Code: finding.NoUpstream, Severity: severity,
-			Message:  fmt.Sprintf("As seen from %s, the %s %s is down: %s.%s", g.where(), logline.Role(o.isFallback), o.upstream, o.reason.Symptom(), outcome),
-			Evidence: []string{fmt.Sprintf("%supstream_down{zone=%q,to=%q,reason=%q} is 1", metricPrefix, o.zone, o.upstream, o.reason)},
+			Message:  fmt.Sprintf("As seen from %s, the %s %s is down: %s.%s", g.where(), logline.Role(o.isFallback), o.upstream, o.down.Symptom(), outcome),
+			Evidence: []string{fmt.Sprintf("%supstream_down{zone=%q,to=%q,reason=%q} is 1", metricPrefix, o.zone, o.upstream, o.down.Reason)},
 		}
 		if severity == finding.Error && !o.ownWayOut {
 			f.Fix = e.otherUpstream(g, r, o.zone, o.upstream, !o.isFallback)

@@ -111,6 +111,7 @@ type Mock struct {
 	mu     sync.Mutex
 	policy Policy
 	seen   []dns.Question
+	peers  map[string]bool
 	busy   int
 }
 
@@ -168,7 +169,10 @@ func (m *Mock) ServeDNS(w dns.ResponseWriter, r *dns.Msg) {
 		policy = Drop
 	}
 	if len(m.seen) < maxMockRecorded {
-		m.seen = append(m.seen, r.Question[0])
+		if m.seen = append(m.seen, r.Question[0]); m.peers == nil {
+			m.peers = map[string]bool{}
+		}
+		m.peers[w.RemoteAddr().String()] = true
 	}
 	m.mu.Unlock()
 
@@ -192,4 +196,11 @@ func (m *Mock) Seen(test func(dns.Question) bool) []dns.Question {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(m.seen), func(q dns.Question) bool { return !test(q) })
+}
+
+// Peers returns the number of connections or sockets that those questions have come from.
+func (m *Mock) Peers() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.peers)
 }

@@ -150,8 +150,7 @@ func TestUnprovableLoopThroughDnsmasqDiesOut(t *testing.T) {
 		s := serverAt(t, "127.0.0.10").Serve("template ANY ANY {\nmatch ^lg\nrcode NXDOMAIN\nfallthrough\n}\nloopguard\nforward . %s", middle)
 		h.AddAddresses(t, "10.244.0.9")
 		got := h.Tally(10, 100*time.Millisecond, func() h.Who { return askFrom("10.244.0.9", s, h.Unique("example.org")) })
-		// dnsmasq merges the check's repeat of a query with the query itself, so that one client may get the check's refusal.
-		require.Equal(t, 10, got[h.ServFail]+got["REFUSED"], got)
+		require.Equal(t, tally{h.ServFail: 10}, got)
 		require.Less(t, s.Metric("coredns_dns_requests_total", "type=A"), 10*10.0)
 	})
 }

@@ -2,10 +2,8 @@ package guard
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
-	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/forward"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
@@ -15,24 +13,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/loopguard/loopguard/internal/advice"
-	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 	h "github.com/loopguard/loopguard/test/harness"
 )
 
 func startGuard(t testing.TB, forwards string) *Guard {
-	blocks, err := caddyfile.Parse("Corefile", strings.NewReader(". {\nloopguard\n"+forwards+"\n}"), nil)
-	require.NoError(t, err)
-	block, err := corefile.ParseBlock("Corefile", blocks[0], func(string) string { return "" })
-	require.NoError(t, err)
-	set, err := targets.Load(block, nil)
-	require.NoError(t, err)
-	g, err := Start(Config{
-		Block: block, Upstreams: set, Router: new(upstream.Router),
-		Reporter: report.NewCollector().AddBlock(report.Site{}, advice.Surroundings{}, report.Output{Log: clog.NewWithPlugin("loopguard")}),
-	})
+	config := configOf(t, "loopguard\n"+forwards)
+	config.Reporter = report.NewCollector().AddBlock(report.Site{}, advice.Surroundings{}, report.Output{Log: clog.NewWithPlugin("loopguard")})
+	config.Connect = func(c host.ForwardConfig) (upstream.Wire, error) { return host.StartForward(c) }
+	g, err := Start(config)
 	require.NoError(t, err)
 	t.Cleanup(g.Stop)
 	return g

@@ -5,26 +5,23 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/exchange"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 )
 
-// Front does what must happen before the block's cache, and returns the writer for the plugins to use,
-// or nil if it has answered. The cache would answer a probe or a check that comes back, and it strips EDNS from responses.
+// Front does what must happen before the block's cache, and returns the writer for the plugins to use.
+// The cache would answer a probe that comes back, and it strips EDNS from responses.
 func (g *Guard) Front(w dns.ResponseWriter, r *dns.Msg) dns.ResponseWriter {
 	q := r.Question[0]
 	if name, isProbe := probe.Parse(q.Name); isProbe {
 		g.post(func(now time.Time) { g.detector.Seen(now, name, q.Qtype) })
 		return w
 	}
-	if g.asking.Load() > 0 && probe.MayBeChecking(q.Name) && g.hasReturned(q) {
-		_ = w.WriteMsg(reply.Failure(r, dns.RcodeRefused, "a check of the upstream has come back").Msg)
-		return nil
-	}
-	if chain := g.Router.Chain(); chain.MayFail {
-		if index := chain.Taker(0, q.Name); index >= 0 {
-			if rule, _ := chain.Route(index, q.Name, q.Qtype); rule.Source.MayFail() {
-				return &explainingWriter{w, r, reason(rule)}
+	if routing := g.pool.Routing(); routing.MayFail {
+		if index := routing.Taker(0, q.Name); index >= 0 {
+			if rule := routing.Route(index, q.Name, q.Qtype).Rule; rule.Source.MayFail() {
+				return &explainingWriter{w, r, exchange.Reason(rule)}
 			}
 		}
 	}

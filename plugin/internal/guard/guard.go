@@ -1,5 +1,8 @@
-// Package guard runs loopguard for one server block: it serves the forwards' queries, and
-// has one goroutine that feeds the detector and carries out what that decides.
+// Package guard runs loopguard for one server block: it hands each query to its forward's exchange,
+// and has one goroutine that drives the loop detector, publishes the routing and writes the report.
+//
+// No query waits on that goroutine: TestNoQueryWaitsOnTheGuard. A query reads the routing that was
+// published last, and what it has to tell is dropped if the goroutine is behind.
 package guard
 
 import (
@@ -7,19 +10,18 @@ import (
 	"crypto/rand"
 	"maps"
 	"net/netip"
-	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/loopguard/loopguard/internal/corefile"
-	"github.com/loopguard/loopguard/plugin/internal/forwarding/coalesce"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/exchange"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
-	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 )
 
@@ -36,7 +38,7 @@ const (
 type Config struct {
 	Block        corefile.Block
 	Upstreams    *targets.Set
-	Router       *upstream.Router
+	Connect      func(host.ForwardConfig) (upstream.Wire, error)
 	Tail         plugin.Handler // after the last forward; may be nil
 	Reporter     *report.Block
 	Predecessors []*Guard // of the same block, before a reload
@@ -45,24 +47,22 @@ type Config struct {
 // Guard is safe for concurrent use.
 type Guard struct {
 	Config
-	groups    []*coalesce.Group // by forward
+	pool      *upstream.Pool
+	forwards  []*exchange.Forward
 	returners atomic.Pointer[map[netip.Addr]time.Time]
 	relaying  chan struct{}
-
-	started     time.Time
-	answerTimes atomic.Pointer[answerTimes]
-	asking      atomic.Int32 // questions of checks that are under way
 
 	events  chan func(now time.Time)
 	ctx     context.Context // ends at Stop
 	cancel  context.CancelFunc
 	stopped chan struct{}
 
-	// Only run's goroutine uses these, and Upstreams, and changes Router.
-	detector   *detect.Detector
-	awaited    map[server]chan struct{} // see awaitCheck
-	applyError error
-	unreported bool
+	mu       sync.Mutex // is held only while the detector thinks, which needs no I/O
+	detector *detect.Detector
+
+	// Only run's goroutine uses these, and Upstreams, and changes the pool.
+	applyError        error
+	retry, unreported bool
 }
 
 // Start returns a Guard that is ready for queries. It sends routine probes only after Listening.
@@ -72,26 +72,25 @@ func Start(config Config) (*Guard, error) {
 	g := &Guard{
 		Config: config, detector: detect.New(config.Block.Guard.Interval, seed), relaying: make(chan struct{}, maxRelaying),
 		events: make(chan func(time.Time), maxEvents), stopped: make(chan struct{}),
-		started: time.Now(), awaited: map[server]chan struct{}{},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.pool = upstream.NewPool(g.ctx, g.Connect, g.healthChanged)
 	g.returners.Store(new(map[netip.Addr]time.Time))
-	for _, directive := range g.Block.Forwards {
-		limit, _ := strconv.Atoi(directive.Last("max_concurrent")) // forward has checked it
-		g.groups = append(g.groups, coalesce.NewGroup(limit, g.Block.Guard.Coalesce))
+	shared := &exchange.Block{Pool: g.pool, Suspect: g.suspect, IsReturner: g.isReturner, Count: g.Reporter.CountQuery, After: g.serveFrom}
+	for i, forward := range g.Upstreams.Forwards() {
+		g.forwards = append(g.forwards, shared.Forward(i, forward))
 	}
 	for _, old := range g.Predecessors {
 		old.call(func(time.Time) {
 			g.detector.Adopt(old.detector)
+			g.pool.Adopt(old.pool)
 			g.Reporter.Adopt(old.Reporter)
 		})
 	}
 	g.Predecessors = nil // else every past load would stay in memory
 
-	now := time.Now()
-	g.detector.SetForwards(now, g.Upstreams.Forwards())
-	if g.act(now); g.applyError != nil {
-		g.Router.Stop()
+	if g.step(func(now time.Time) { g.detector.SetForwards(now, g.Upstreams.Forwards()) }); g.applyError != nil {
+		g.cancel()
 		g.Reporter.Close()
 		return nil, g.applyError
 	}
@@ -130,7 +129,7 @@ func (g *Guard) post(event func(now time.Time)) {
 	}
 }
 
-// call gives run an event and waits until it has been handled, or the guard has stopped.
+// call gives run an event and waits until it has been handled, or the guard has stopped. It is not for queries.
 func (g *Guard) call(event func(now time.Time)) {
 	done := make(chan struct{})
 	select {
@@ -146,7 +145,7 @@ func (g *Guard) call(event func(now time.Time)) {
 func (g *Guard) run() {
 	defer close(g.stopped)
 	defer g.Reporter.Close()
-	defer g.Router.Stop()
+	defer g.pool.Stop()
 	tick, review := time.NewTimer(0), time.NewTicker(reviewEvery)
 	defer review.Stop()
 	for {
@@ -156,45 +155,43 @@ func (g *Guard) run() {
 			return
 		case <-tick.C:
 		case <-review.C:
-			event = g.review
+			event = func(time.Time) { g.unreported, g.retry = true, g.applyError != nil }
 		case event = <-g.events:
 		}
 		func() {
 			wake := time.Now().Add(reviewEvery)
 			defer func() { tick.Reset(time.Until(wake)) }()
 			defer host.Recover(func() {})
-			now := time.Now()
-			event(now)
-			wake = g.act(now)
+			wake = g.step(event)
 		}()
 	}
 }
 
-func (g *Guard) review(time.Time) {
-	if g.unreported = true; g.applyError != nil {
-		g.apply()
-	}
+func (g *Guard) withDetector(event func(now time.Time)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	event(time.Now())
 }
 
-func (g *Guard) apply() {
-	g.answerTimes.Store(newAnswerTimes(g.detector.Plans()))
-	g.applyError, g.unreported = g.Router.Apply(g.detector.Plans()), true
-	for _, group := range g.groups {
-		group.Interrupt()
-	}
-}
-
-// act carries out what the detector has decided, and returns when it next needs a tick.
-func (g *Guard) act(now time.Time) time.Time {
-	actions, wake := g.detector.Flush()
+// step handles an event, carries out what the detector has decided, and returns when that next needs a tick.
+func (g *Guard) step(event func(now time.Time)) (wake time.Time) {
+	var actions detect.Actions
+	var state report.State
+	var searching bool
+	g.withDetector(func(now time.Time) {
+		event(now)
+		actions, wake = g.detector.Flush()
+		state.Plans, state.Full, searching = g.detector.Plans(), g.detector.Full(), g.detector.Searching()
+	})
 	if actions.Returners != nil {
 		g.returners.Store(&actions.Returners)
 	}
-	if actions.Replan {
-		g.apply()
+	if actions.Replan || g.retry {
+		g.applyError, g.retry, g.unreported = g.pool.Apply(state.Plans), false, true
+		g.interrupt()
 	}
-	chain := g.Router.Chain()
-	if chain == nil {
+	routing := g.pool.Routing()
+	if routing.Plans == nil && g.applyError != nil {
 		return wake
 	}
 	for _, p := range actions.Send {
@@ -203,29 +200,29 @@ func (g *Guard) act(now time.Time) time.Time {
 			g.call(func(now time.Time) { g.detector.Replied(now, p, reply) })
 		}()
 	}
-	for _, q := range actions.Ask {
-		go g.ask(q)
-	}
-	g.releaseChecked()
 	for _, ended := range actions.Ended {
-		g.Reporter.CountProbe(chain.Plans, ended.Key, ended.Looped, ended.Replied)
+		g.Reporter.CountProbe(routing.Plans, ended.Key, ended.Looped, ended.Replied)
 	}
-	if g.unreported && !g.detector.Searching() {
-		g.unreported = false
-		g.Reporter.Sync(now, report.State{
-			Plans: chain.Plans, Files: g.Upstreams.Files(), ProberErrors: chain.ProberErrors, ApplyError: g.applyError, Full: g.detector.Full(),
-		})
+	if g.unreported && !searching {
+		var settled bool
+		if state.Outages, settled = routing.Outages(); settled {
+			state.Plans, state.Files, state.Unusable, state.ApplyError = routing.Plans, g.Upstreams.Files(), routing.Unusable, g.applyError
+			g.unreported = false
+			g.Reporter.Sync(time.Now(), state)
+		}
 	}
 	return wake
 }
 
-func (g *Guard) send(p detect.Probe) probe.Reply {
-	prober := g.Router.Chain().Prober(p.Key)
-	if prober == nil {
-		return probe.Read(nil)
+func (g *Guard) interrupt() {
+	for _, forward := range g.forwards {
+		forward.Interrupt()
 	}
-	ctx, cancel := context.WithTimeout(g.ctx, probe.Window)
-	defer cancel()
-	response, _ := prober.Ask(ctx, p.Name.Query(p.Type), p.TCP)
-	return probe.Read(response)
+}
+
+func (g *Guard) healthChanged() {
+	if g.Block.Guard.FallbackWhenDown {
+		g.interrupt()
+	}
+	g.post(func(time.Time) { g.unreported = true })
 }

@@ -1,11 +1,13 @@
 package guard
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/exchange"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
 	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
@@ -13,10 +15,11 @@ import (
 
 // takeProbe deals with a query that has a probe's name. If it is not taken, it is an ordinary one.
 func (g *Guard) takeProbe(name probe.Name, w dns.ResponseWriter, r *dns.Msg) (answer probe.Reply, taken bool) {
-	arrival := detect.Arrival{Name: name, Type: r.Question[0].Qtype, TCP: (&request.Request{W: w}).Proto() == "tcp", From: clientOf(w)}
+	arrival := detect.Arrival{Name: name, Type: r.Question[0].Qtype, TCP: (&request.Request{W: w}).Proto() == "tcp", From: exchange.ClientOf(w)}
 	var handling detect.Handling
 	var relayed detect.Probe
-	g.call(func(now time.Time) { handling, relayed = g.detector.Arrived(now, arrival) })
+	g.withDetector(func(now time.Time) { handling, relayed = g.detector.Arrived(now, arrival) })
+	g.post(func(time.Time) {}) // to have what follows from it carried out
 	if handling == detect.Relay {
 		select {
 		case g.relaying <- struct{}{}:
@@ -27,4 +30,20 @@ func (g *Guard) takeProbe(name probe.Name, w dns.ResponseWriter, r *dns.Msg) (an
 		}
 	}
 	return probe.Reply{Kind: verdict.Clean, Marked: handling == detect.Mark}, handling != detect.Forward
+}
+
+func (g *Guard) send(p detect.Probe) probe.Reply {
+	if to := g.pool.Routing().Upstream(p.Key); to != nil {
+		return to.SendProbe(p.Name.Query(p.Type), p.TCP, p.Routine)
+	}
+	return probe.Read(nil)
+}
+
+func (g *Guard) suspect(s detect.Suspect) {
+	g.post(func(now time.Time) { g.detector.Suspect(now, s) })
+}
+
+func (g *Guard) isReturner(client netip.Addr) bool {
+	_, found := (*g.returners.Load())[client]
+	return found
 }

@@ -4,151 +4,112 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
-	"net/netip"
-	"slices"
 	"strconv"
 	"time"
 
-	"github.com/coredns/caddy"
-	"github.com/coredns/caddy/caddyfile"
-	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/dnstap"
 	"github.com/coredns/coredns/plugin/forward"
+	"github.com/coredns/coredns/plugin/pkg/proxy"
+	"github.com/coredns/coredns/plugin/pkg/transport"
 	"github.com/miekg/dns"
+	"github.com/opentracing/opentracing-go"
 
 	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 )
 
-// nowhere fills the place of an upstream in a forward that never gets a query.
-const nowhere = "127.0.0.1:0"
-
-// errPassedOn comes out of a forward whose option `next` applies.
-var errPassedOn = errors.New("passed on")
-
-// Upstream is one address, with the options that forward is to have for it.
-type Upstream struct {
-	Spec    string
-	Options []corefile.Option
-}
-
-// Forward is a running instance of the forward plugin, for any name. forward keeps its
-// upstreams private, so each set of upstreams needs an instance of its own.
-type Forward struct {
-	plugin   *forward.Forward
-	patience time.Duration
-}
+var errPanicked = errors.New("forward panicked")
 
 // ForwardConfig is what StartForward needs.
 type ForwardConfig struct {
-	To      []Upstream // the first one's options are also those of the whole, such as policy
-	Root    string     // for relative TLS file names
-	Tap     *dnstap.Dnstap
-	HasNext bool // another forward follows
+	Directive    corefile.Forward
+	Target       corefile.Target
+	IsFallback   bool
+	ProbeTimeout time.Duration
+	Root         string         // for relative TLS file names
+	Tap          *dnstap.Dnstap // may be nil
 }
 
-// StartForward has forward's own setup build each upstream, and joins them. So there may be more
-// than the 15 that one line takes, and each may have a TLS name of its own: TestForwardJoinsUpstreams.
+// Forward is the forward plugin, cut down to one upstream and one try. It does the wire
+// work: transports, TLS, the pool of connections, dnstap, its metrics and its health check.
+type Forward struct {
+	clients, checks, probes *forward.Forward
+	proxy                   *proxy.Proxy
+	maxFails                uint32
+	overTLS                 bool
+}
+
+// StartForward has forward's own setup build the upstream.
 func StartForward(config ForwardConfig) (*Forward, error) {
-	parts := make([]*forward.Forward, len(config.To))
-	for i, to := range config.To {
-		var err error
-		if parts[i], err = build(config.Root, ".", to.Spec, to.Options); err != nil {
-			return nil, err
+	directive, target := config.Directive, config.Target
+	lines := options(directive.Options).without("except", "max_concurrent", "policy", "failover", "next", "next_on_nodata").with("max_connect_attempts", "1")
+	if config.IsFallback {
+		lines = lines.without("tls", "tls_servername") // they describe another server
+		if target.Encrypted() && target.ServerName != "" {
+			lines, target.ServerName = lines.with("tls_servername", target.ServerName), "" // forward ignores the %name of an https:// address
 		}
 	}
-	whole := parts[0]
-	if config.HasNext {
-		// `next` only passes a query to a Forward, so this is one that takes no name: TestNextIsReported.
-		bridge, err := build("", "never.loopguard.invalid.", nowhere, nil)
-		if err != nil {
-			return nil, err
-		}
-		bridge.Next = plugin.HandlerFunc(func(context.Context, dns.ResponseWriter, *dns.Msg) (int, error) { return 0, errPassedOn })
-		whole.Next = bridge
+	maxFails, _ := strconv.ParseUint(cmp.Or(directive.Last("max_fails"), "2"), 10, 32) // forward has checked it
+	own := lines.with("max_fails", "0")                                                // no query of ours starts forward's health check
+	if maxFails > 0 {
+		lines = lines.with("max_fails", strconv.FormatUint(math.MaxUint32, 10)) // it still runs, but Unhealthy's caller acts on it
+	}
+	clients, clientsErr := build(config.Root, target.Spec(), lines)
+	checks, checksErr := build("", nowhere, own.without("tls"))
+	// A reused socket keeps its conntrack entry, and would always reach the same replica behind a VIP.
+	probes, probesErr := build(config.Root, target.Spec(),
+		own.without("max_age", "force_tcp", "prefer_udp").with("expire", "0s").with("read_timeout", config.ProbeTimeout.String()))
+	if err := cmp.Or(clientsErr, checksErr, probesErr); err != nil {
+		return nil, err
+	}
+	f := &Forward{clients, checks, probes, clients.List()[0], uint32(maxFails), target.Transport == transport.TLS}
+	checks.List()[0] = f.proxy // the list is forward's own slice: TestChecksUseTheClientsConnections
+	if target.Transport == transport.HTTPS {
+		tellHTTPStatus(probes.List()[0], net.ParseIP(directive.Last("source_address")), config.ProbeTimeout)
 	}
 	if config.Tap != nil {
-		whole.SetTapPlugin(config.Tap)
+		clients.SetTapPlugin(config.Tap)
 	}
-	if err := whole.OnStartup(); err != nil {
-		return nil, err
-	}
-	for _, part := range parts[1:] {
-		whole.SetProxy(part.List()[0]) // which starts it
-	}
-	return &Forward{whole, patience(corefile.Forward{Options: config.To[0].Options}, len(parts))}, nil
+	return f, errors.Join(clients.OnStartup(), probes.OnStartup())
 }
 
-// Patience returns how long forward takes to give up on upstreams that say nothing.
-func (f *Forward) Patience() time.Duration { return f.patience }
+// Stop ends the health check. forward closes its sockets when it is garbage collected.
+func (f *Forward) Stop() { _, _ = f.clients.OnShutdown(), f.probes.OnShutdown() }
 
-// patience has forward's own defaults: TestPatienceIsForwards.
-func patience(directive corefile.Forward, upstreams int) time.Duration {
-	const lastTryBefore = 5 * time.Second
-	timeout := directive.ReadTimeout()
-	tries, _ := strconv.Atoi(cmp.Or(directive.Last("max_connect_attempts"), strconv.Itoa(2*upstreams))) // forward has checked it
-	fit := int((lastTryBefore + timeout - 1) / timeout)
-	return time.Duration(min(cmp.Or(tries, fit), fit)) * timeout
+// Unhealthy reports whether the upstream has failed forward's health check more than max_fails times.
+func (f *Forward) Unhealthy() bool { return f.proxy.Down(f.maxFails) }
+
+// Try sends a client's query once. A TLS handshake must end by connectBy.
+func (f *Forward) Try(client *Client, r *dns.Msg, connectBy time.Time) *reply.Result {
+	ctx := client.ctx
+	if f.overTLS { // where forward applies a deadline to nothing else
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, connectBy)
+		defer cancel()
+	}
+	return f.send(ctx, f.clients, client, r)
 }
 
-// Stop ends the health checks. forward closes its sockets when it is garbage collected.
-func (f *Forward) Stop() { _ = f.plugin.OnShutdown() }
-
-// build runs forward's setup on a scratch configuration. The result is not started.
-func build(root, zone, to string, options []corefile.Option) (*forward.Forward, error) {
-	var tokens []caddyfile.Token
-	addLine := func(line int, words ...string) {
-		for _, word := range words {
-			tokens = append(tokens, caddyfile.Token{Line: line, Text: word})
-		}
-	}
-	addLine(1, "forward", zone, to, "{")
-	for i, option := range options {
-		addLine(2+i, append([]string{option.Name}, option.Args...)...)
-	}
-	addLine(2+len(options), "}")
-
-	c := caddy.NewTestController(serverType, "")
-	c.Dispenser = caddyfile.NewDispenserTokens("forward", tokens)
-	config := dnsserver.GetConfig(c)
-	config.Root = root
-	if err := runForwardSetup(c); err != nil {
-		return nil, err
-	}
-	if len(config.Plugin) == 1 {
-		if built, ok := config.Plugin[0](nil).(*forward.Forward); ok {
-			return built, nil
-		}
-	}
-	return nil, errors.New("this CoreDNS version's forward plugin is not the one loopguard knows")
+// Check sends a query of our own as a client's would go, and on the same connections.
+func (f *Forward) Check(ctx context.Context, r *dns.Msg, tcp bool) *reply.Result {
+	return f.send(ctx, f.checks, ownClient(tcp), r)
 }
 
-func runForwardSetup(c *caddy.Controller) error {
-	setup, err := caddy.DirectiveAction(serverType, "forward")
-	if err != nil {
-		return err
-	}
-	return setup(c)
+// Probe sends a query of our own on a new socket. For plain DNS, only tcp picks the transport.
+func (f *Forward) Probe(ctx context.Context, r *dns.Msg, tcp bool) *reply.Result {
+	return f.send(ctx, f.probes, ownClient(tcp), r)
 }
 
-// Pin has forward resolve an upstream that is no plain address. It is done once, since a later look-up might go round a loop.
-// Like forward, it puts up with an address that can never be dialled; such a one is returned in unusable.
-func Pin(directive corefile.Forward, target corefile.Target) (pinned []corefile.Target, unusable []string, err error) {
-	options := slices.DeleteFunc(slices.Clone(directive.Options), func(o corefile.Option) bool { return o.Name != "resolver" })
-	built, err := build("", ".", target.Text, append(options, corefile.Option{Name: "policy", Args: []string{"sequential"}}))
-	if err != nil {
-		return nil, nil, &corefile.Error{Position: target.Position, Message: err.Error(), Fix: "correct the name, or use an IP address"}
+func (f *Forward) send(ctx context.Context, through *forward.Forward, client *Client, r *dns.Msg) (result *reply.Result) {
+	result = &client.result
+	defer Recover(func() { result.Msg, result.Rcode, result.Err = nil, dns.RcodeServerFailure, errPanicked })
+	if result.Upstream = f.proxy.Addr(); opentracing.SpanFromContext(ctx) == nil {
+		result.Rcode, result.Err = through.ServeDNS(ctx, client, r)
+	} else {
+		result.Rcode, result.Err = plugin.NextOrFailure(pluginName, through, ctx, client, r) // which gives forward its span
 	}
-	for _, proxy := range built.List() {
-		ip, service, _ := net.SplitHostPort(proxy.Addr())
-		addr, addrErr := netip.ParseAddr(ip)
-		port, portErr := net.LookupPort("udp", service) // as in 192.0.2.53:domain
-		if addrErr != nil || portErr != nil {
-			unusable = append(unusable, proxy.Addr())
-			continue
-		}
-		pinned = append(pinned, target.At(netip.AddrPortFrom(addr.Unmap(), uint16(port)), target.Position))
-	}
-	return pinned, unusable, nil
+	return result
 }

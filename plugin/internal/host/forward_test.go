@@ -2,9 +2,7 @@ package host
 
 import (
 	"context"
-	"fmt"
 	"log"
-	"net"
 	"os"
 	"strings"
 	"testing"
@@ -15,7 +13,6 @@ import (
 	"github.com/miekg/dns"
 	"github.com/opentracing/opentracing-go"
 	"github.com/opentracing/opentracing-go/mocktracer"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/require"
 
@@ -24,19 +21,12 @@ import (
 	h "github.com/loopguard/loopguard/test/harness"
 )
 
-// options takes lines as in a Corefile.
-func options(lines string) (all []corefile.Option) {
+// start takes options as in a Corefile.
+func start(t *testing.T, lines, to string) *Forward {
+	config := ForwardConfig{Target: corefile.ParseTarget(to, corefile.Position{}), ProbeTimeout: time.Second}
 	for line := range strings.Lines(lines) {
 		words := strings.Fields(line)
-		all = append(all, corefile.Option{Name: words[0], Args: words[1:]})
-	}
-	return all
-}
-
-func start(t *testing.T, lines string, to ...string) *Forward {
-	config := ForwardConfig{HasNext: true}
-	for _, addr := range to {
-		config.To = append(config.To, Upstream{addr, options(lines)})
+		config.Directive.Options = append(config.Directive.Options, corefile.Option{Name: words[0], Args: words[1:]})
 	}
 	f, err := StartForward(config)
 	require.NoError(t, err)
@@ -44,112 +34,86 @@ func start(t *testing.T, lines string, to ...string) *Forward {
 	return f
 }
 
-// attempt allows a number of tries.
-type attempt struct {
-	allowed int
-	tries   []string
-	done    chan reply.Result
+func query() *dns.Msg { return h.Query(h.Unique("example.org"), dns.TypeA) }
+
+func try(ctx context.Context, f *Forward) *reply.Result {
+	return f.Try(new(ClientOf(ctx, ownClient(false))), query(), time.Now().Add(time.Minute))
 }
 
-func (a *attempt) MaySend(upstream string) bool {
-	if a.tries = append(a.tries, upstream); a.allowed < 0 {
-		panic("on purpose")
-	}
-	return len(a.tries) <= a.allowed
+func TestTrySendsOnceWhateverTheHealthCheckSays(t *testing.T) {
+	silent := h.NewMock(t, h.Drop)
+	f := start(t, "read_timeout 50ms\nmax_fails 1\nhealth_check 1ms\nfailfast_all_unhealthy_upstreams", silent.Addr)
+	before := testutil.ToFloat64(broken())
+	require.ErrorIs(t, f.Check(t.Context(), query(), false).Err, os.ErrDeadlineExceeded)
+	require.Error(t, f.Probe(t.Context(), query(), false).Err)
+	require.Len(t, silent.Seen(h.Under(".")), 2, "no query of ours starts the health check")
+
+	require.ErrorIs(t, try(t.Context(), f).Err, os.ErrDeadlineExceeded)
+	h.Eventually(t, "the health check to fail", f.Unhealthy)
+	require.ErrorIs(t, try(t.Context(), f).Err, os.ErrDeadlineExceeded)
+	require.Len(t, silent.Seen(h.FromClient), 4)
+	require.Equal(t, before, testutil.ToFloat64(broken()), "other upstreams may be healthy")
 }
 
-func (a *attempt) Finish(result reply.Result) { a.done <- result }
-
-var udpClient = &capture{local: &net.UDPAddr{}, remote: &net.UDPAddr{}}
-
-func send(ctx context.Context, f *Forward, allowed int) (reply.Result, []string) {
-	a := &attempt{allowed: allowed, done: make(chan reply.Result)}
-	f.Start(ctx, udpClient, h.Query(h.Unique("example.org"), dns.TypeA), a)
-	return <-a.done, a.tries
-}
-
-func TestForwardJoinsUpstreams(t *testing.T) {
-	var to []string
-	for range 20 {
-		to = append(to, h.NewMock(t, h.Rcode(dns.RcodeServerFailure)).Addr)
-	}
-	_, tries := send(t.Context(), start(t, "policy sequential\nfailover SERVFAIL", to...), 100)
-	require.Equal(t, to, tries)
-}
-
-func TestNextIsReported(t *testing.T) {
-	f := start(t, "next NXDOMAIN", h.NewMock(t, h.Rcode(dns.RcodeNameError)).Addr)
-	result, tries := send(t.Context(), f, 1)
-	require.Equal(t, reply.Result{PassOn: true, Upstream: tries[0]}, result)
-}
-
-func TestEachTryIsAnnounced(t *testing.T) {
-	silent, good := h.NewMock(t, h.Drop), h.NewMock(t, h.AnswerAs(h.Primary))
-	f := start(t, "policy sequential\nread_timeout 300ms\nmax_fails 0", silent.Addr, good.Addr)
-	result, tries := send(t.Context(), f, 1)
-	require.Equal(t, []string{silent.Addr, good.Addr}, tries[:2])
-	require.ErrorIs(t, result.Err, os.ErrDeadlineExceeded)
-	require.Equal(t, silent.Addr, result.Upstream)
-	require.Empty(t, good.Seen(h.FromClient), "a try that is denied is not sent")
-
-	tracer := mocktracer.New()
+func TestTryOutlivesItsClient(t *testing.T) {
+	good, tracer := h.NewMock(t, h.AnswerAs(h.Primary)), mocktracer.New()
 	ctx, leave := context.WithCancel(opentracing.ContextWithSpan(metadata.ContextWithMetadata(t.Context()), tracer.StartSpan("request")))
 	leave()
-	result, _ = send(ctx, f, 2)
-	require.Equal(t, h.Primary, h.Identify(result.Msg), "the attempt outlives its client")
-	require.Equal(t, good.Addr, tracer.FinishedSpans()[1].Tag("peer.address"), "a real tracer still hears of it")
+	result := try(ctx, start(t, "", good.Addr))
+	require.Equal(t, h.Primary, h.Identify(result.Msg))
+	require.Equal(t, good.Addr, tracer.FinishedSpans()[0].Tag("peer.address"))
+	require.Equal(t, "forward", tracer.FinishedSpans()[1].OperationName)
 	require.Empty(t, metadata.Labels(ctx), "only the request's goroutine writes its metadata")
-	_, _ = Deliver(ctx, &capture{}, result)
+	NoteUpstream(ctx, result.Upstream)
 	require.Equal(t, good.Addr, metadata.ValueFunc(ctx, "forward/upstream")())
 }
 
-func TestPatienceIsForwards(t *testing.T) {
-	for _, c := range []struct {
-		options   string
-		upstreams int
-		timeout   time.Duration
-	}{
-		{"", 1, 2 * time.Second}, {"", 2, 2 * time.Second},
-		{"read_timeout 100ms", 3, 100 * time.Millisecond}, {"read_timeout 100ms\nmax_connect_attempts 1", 2, 100 * time.Millisecond},
-		{"read_timeout 1400ms\nmax_connect_attempts 0", 1, 1400 * time.Millisecond},
-	} {
-		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			t.Parallel()
-			var to []string
-			for range c.upstreams {
-				to = append(to, h.NewMock(t, h.Drop).Addr)
-			}
-			f := start(t, "max_fails 0\n"+c.options, to...)
-			_, tries := send(t.Context(), f, 100)
-			require.Equal(t, time.Duration(len(tries))*c.timeout, f.Patience())
-		})
+func TestChecksUseTheClientsConnections(t *testing.T) {
+	cert := h.NewCert(t, h.Tomorrow(), "127.0.0.1")
+	mock := h.NewTLSMock(t, cert, h.AnswerAs(h.Primary))
+	f := start(t, "tls "+cert.File, "tls://"+mock.Addr)
+	for range 3 {
+		require.True(t, try(t.Context(), f).Answered())
+		require.True(t, f.Check(t.Context(), query(), false).Answered())
 	}
+	require.Equal(t, 1, mock.Peers())
+	for range 2 {
+		require.True(t, f.Probe(t.Context(), query(), false).Answered())
+	}
+	require.Equal(t, 3, mock.Peers(), "each probe has its own")
 }
 
-func TestAskPicksTheTransport(t *testing.T) {
-	f := start(t, "", h.NewMock(t, func(r *dns.Msg, network string) *dns.Msg {
+func TestOwnQueriesPickTheTransport(t *testing.T) {
+	mock := h.NewMock(t, func(r *dns.Msg, network string) *dns.Msg {
 		return h.AnswerAs(map[string]h.Who{"udp": h.Primary, "tcp": h.Second}[network])(r, network)
-	}).Addr)
+	})
+	plain, forced := start(t, "", mock.Addr), start(t, "force_tcp", mock.Addr)
 	for tcp, want := range map[bool]h.Who{false: h.Primary, true: h.Second} {
-		response, err := f.Ask(t.Context(), h.Query("a", dns.TypeA), tcp)
-		require.NoError(t, err)
-		require.Equal(t, want, h.Identify(response))
+		require.Equal(t, want, h.Identify(plain.Check(t.Context(), query(), tcp).Msg))
+		require.Equal(t, h.Second, h.Identify(forced.Check(t.Context(), query(), tcp).Msg))
+		require.Equal(t, want, h.Identify(forced.Probe(t.Context(), query(), tcp).Msg))
 	}
 }
 
-func TestRejectIsForwardsOwn(t *testing.T) {
-	slow := h.NewMock(t, h.Drop)
-	f := start(t, "max_concurrent 1", slow.Addr)
-	go send(t.Context(), f, 1)
-	h.Eventually(t, "the first query", func() bool { return len(slow.Seen(h.FromClient)) > 0 })
-	stock, _ := send(t.Context(), f, 1)
-
-	require.Equal(t, fmt.Sprint(stock), fmt.Sprint(Reject(1)))
-	const name = "coredns_forward_max_concurrent_rejects_total"
-	require.EqualValues(t, 2, testutil.ToFloat64(rejects()))
-	count, err := testutil.GatherAndCount(prometheus.DefaultGatherer, name)
+func TestCountersAreForwardsOwn(t *testing.T) {
+	silent := h.NewMock(t, h.Drop)
+	stock, err := build("", silent.Addr, options{}.with("max_concurrent", "1").with("read_timeout", "1m"))
 	require.NoError(t, err)
-	require.Equal(t, 1, count)
+	go func() { _, _ = stock.ServeDNS(t.Context(), ownClient(false), query()) }()
+	h.Eventually(t, "the first query", func() bool { return len(silent.Seen(h.FromClient)) > 0 })
+	before := testutil.ToFloat64(rejects())
+	_, err = stock.ServeDNS(t.Context(), ownClient(false), query())
+	require.EqualError(t, Reject(1), err.Error())
+	require.Equal(t, before+2, testutil.ToFloat64(rejects()))
+
+	stock, err = build("", h.FreeAddr(t), options{}.with("max_fails", "1"))
+	require.NoError(t, err)
+	defer func() { _ = stock.OnShutdown() }()
+	before = testutil.ToFloat64(broken())
+	h.Eventually(t, "forward to count", func() bool {
+		_, _ = stock.ServeDNS(t.Context(), ownClient(false), query())
+		return testutil.ToFloat64(broken()) > before
+	})
 }
 
 func TestPanicIsCounted(t *testing.T) {
@@ -157,14 +121,12 @@ func TestPanicIsCounted(t *testing.T) {
 	f := start(t, "", h.NewMock(t, h.AnswerAs(h.Primary)).Addr)
 	var logged strings.Builder
 	log.SetOutput(&logged)
-	result, _ := send(t.Context(), f, -1)
+	result := f.Check(t.Context(), &dns.Msg{Question: query().Question, Extra: []dns.RR{(*dns.A)(nil)}}, false)
 	log.SetOutput(os.Stderr)
 	require.Equal(t, dns.RcodeServerFailure, result.Rcode)
 	require.Equal(t, before+1, testutil.ToFloat64(vars.Panic))
-	require.Regexp(t, `ERROR.*Recovered from panic: on purpose.* code=panic stack=`, logged.String())
-
-	result, _ = send(t.Context(), f, 1)
-	require.True(t, result.Answered())
+	require.Regexp(t, `ERROR.*Recovered from panic: .* code=panic stack=`, logged.String())
+	require.True(t, try(t.Context(), f).Answered())
 }
 
 func TestPinTakesWhatForwardTakes(t *testing.T) {

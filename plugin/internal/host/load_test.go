@@ -70,11 +70,11 @@ func init() {
 func noting(name string, block Block) plugin.Plugin {
 	return func(next plugin.Handler) plugin.Handler {
 		return plugin.HandlerFunc(func(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-			inner := &capture{local: w.LocalAddr(), remote: w.RemoteAddr()}
+			inner := &Client{local: w.LocalAddr(), remote: w.RemoteAddr()}
 			_, _ = next.ServeDNS(ctx, inner, r)
 			note := fmt.Sprint(name, " before ", next.Name(), " ", strings.Contains(strings.Join(block.Servers(), " "), metrics.WithServer(ctx)))
-			inner.msg.Answer = append(inner.msg.Answer, &dns.TXT{Hdr: dns.RR_Header{Name: ".", Rrtype: dns.TypeTXT}, Txt: []string{note}})
-			return 0, w.WriteMsg(inner.msg)
+			inner.result.Msg.Answer = append(inner.result.Msg.Answer, &dns.TXT{Hdr: dns.RR_Header{Name: ".", Rrtype: dns.TypeTXT}, Txt: []string{note}})
+			return 0, w.WriteMsg(inner.result.Msg)
 		})
 	}
 }

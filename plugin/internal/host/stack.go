@@ -1,7 +1,6 @@
 package host
 
 import (
-	"context"
 	"sync"
 	"time"
 )
@@ -15,7 +14,7 @@ const (
 	// average stack size, a busy server's queries then start with enough.
 	workerStack = 6 << 10
 	// workerIdle is how soon the workers that a burst has needed are given back.
-	workerIdle = 10 * time.Second
+	workerIdle = 2 * time.Second
 )
 
 // ReserveStack grows the goroutine's stack in one step, while it has few frames to move. Pass false: only the frame's size matters.
@@ -31,67 +30,58 @@ func ReserveStack(touch bool) {
 //go:noinline
 func keep([]byte) {}
 
-// worker is what an exchange keeps from one query to the next.
-type worker struct {
-	start  chan struct{}
-	life   context.Context // ends when forward is to give up
-	cancel context.CancelFunc
-}
+// Task is what a worker runs.
+type Task interface{ Run() }
 
-// workers are goroutines that have run an exchange, and wait for the next.
-var workers struct {
-	sync.Mutex
-	idle     []*exchange // the last one has the warmest stack
+// Workers are goroutines that have run a task, and wait for the next. The zero value is ready for concurrent use.
+type Workers struct {
+	mu       sync.Mutex
+	idle     []chan Task // the last one has the warmest stack
 	expiring bool
 }
 
-// idleExchange returns an exchange whose worker waits to be started.
-func idleExchange() *exchange {
-	workers.Lock()
-	defer workers.Unlock()
-	if last := len(workers.idle) - 1; last >= 0 {
-		e := workers.idle[last]
-		workers.idle = workers.idle[:last]
-		return e
+// Go runs a task on another goroutine.
+func (w *Workers) Go(task Task) {
+	var tasks chan Task
+	w.mu.Lock()
+	if last := len(w.idle) - 1; last >= 0 {
+		tasks, w.idle = w.idle[last], w.idle[:last]
+	} else {
+		tasks = make(chan Task, 1)
+		go w.work(tasks)
 	}
-	e := &exchange{worker: worker{start: make(chan struct{}, 1)}}
-	go e.work()
-	return e
+	w.mu.Unlock()
+	tasks <- task
 }
 
-func (e *exchange) work() {
-	for e.await(false) {
-		if e.life == nil || e.life.Err() != nil {
-			e.life, e.cancel = context.WithCancel(context.Background())
+func (w *Workers) work(tasks chan Task) {
+	for task := await(tasks, false); task != nil; task = await(tasks, false) {
+		task.Run()
+		w.mu.Lock()
+		if w.idle = append(w.idle, tasks); !w.expiring {
+			w.expiring = true
+			time.AfterFunc(workerIdle, w.endIdle)
 		}
-		e.run()
-		*e = exchange{worker: e.worker}
-		workers.Lock()
-		if workers.idle = append(workers.idle, e); !workers.expiring {
-			workers.expiring = true
-			time.AfterFunc(workerIdle, endIdleWorkers)
-		}
-		workers.Unlock()
+		w.mu.Unlock()
 	}
 }
 
 // await waits under a large frame. Pass false, as to ReserveStack.
 //
 //go:noinline
-func (e *exchange) await(touch bool) bool {
+func await(tasks chan Task, touch bool) Task {
 	if touch {
 		var frame [workerStack]byte
 		keep(frame[:])
 	}
-	_, started := <-e.start
-	return started
+	return <-tasks
 }
 
-func endIdleWorkers() {
-	workers.Lock()
-	defer workers.Unlock()
-	for _, e := range workers.idle {
-		close(e.start)
+func (w *Workers) endIdle() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, tasks := range w.idle {
+		close(tasks)
 	}
-	workers.idle, workers.expiring = nil, false
+	w.idle, w.expiring = nil, false
 }

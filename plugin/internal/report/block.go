@@ -14,11 +14,12 @@ import (
 
 // State is a snapshot of a block's forwarding.
 type State struct {
-	Plans        route.Plans // that are in effect
-	Files        map[string]targets.File
-	ProberErrors map[corefile.Target]error
-	ApplyError   error // why newer plans are not in effect
-	Full         bool  // see verdict.Ledger.Full
+	Plans      route.Plans // that are in effect
+	Files      map[string]targets.File
+	Outages    route.Outages
+	Unusable   map[corefile.Target]error
+	ApplyError error // why newer plans are not in effect
+	Full       bool  // see verdict.Ledger.Full
 }
 
 // Block logs and exports the forwarding of one block. Only its counting is safe for concurrent use.
@@ -29,6 +30,7 @@ type Block struct {
 
 	loops   journal[verdict.Key]
 	outages journal[verdict.Key]
+	flaps   flaps
 	faults  journal[string]
 	files   map[string]targets.File // as last logged
 }
@@ -37,7 +39,7 @@ type Block struct {
 func (c *Collector) AddBlock(site Site, around advice.Surroundings, out Output) *Block {
 	return &Block{
 		loopMetrics: c.addLoops(site), out: out, around: around,
-		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, faults: journal[string]{}, files: map[string]targets.File{},
+		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, flaps: flaps{}, faults: journal[string]{}, files: map[string]targets.File{},
 	}
 }
 
@@ -51,16 +53,16 @@ func (b *Block) Adopt(old *Block) {
 
 // Sync brings the metrics and the log in line with state.
 func (b *Block) Sync(now time.Time, state State) {
-	b.plans.Store(&state.Plans)
+	b.state.Store(&State{Plans: state.Plans, Outages: state.Outages})
 	for _, path := range slices.Sorted(maps.Keys(state.Files)) {
 		before, known := b.files[path]
 		logFileRead(b.out.Log, path, before, state.Files[path], !known)
 	}
 	b.files = maps.Clone(state.Files)
-	b.syncLoops(now, state.Plans)
-	b.syncOutages(now, state.Plans)
+	b.syncLoops(now, state)
+	b.syncOutages(now, state)
 
-	faults := slices.Concat(unreadableFiles(state.Files), b.noUpstream(state.Plans), cannotProbe(state.ProberErrors))
+	faults := slices.Concat(unreadableFiles(state.Files), b.noUpstream(state), cannotProbe(state.Unusable))
 	if state.Full {
 		faults = append(faults, loopLimit())
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/logline"
-	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
@@ -26,8 +25,15 @@ func NoEffect(at corefile.Position, text string) logline.Line {
 	return logline.New(logline.Configuration, fmt.Sprintf("%s: %s", at, text), PositionFields(at)...)
 }
 
+// OldForward is the line for a build whose forward plugin lacks what loopguard needs.
+func OldForward(at corefile.Position) logline.Line {
+	return logline.New(logline.CannotProbe, fmt.Sprintf("%s: this CoreDNS is too old for loopguard to probe, so the block's forwards serve unguarded. "+
+		"Build with CoreDNS 1.14.5 or later.", at), PositionFields(at)...)
+}
+
 // noUpstream returns a fault for each forward whose files name no nameserver.
-func (b *Block) noUpstream(plans route.Plans) (faults []fault[string]) {
+func (b *Block) noUpstream(state State) (faults []fault[string]) {
+	plans := state.Plans
 	for i := range plans {
 		if len(plans[i].Upstreams) > 0 {
 			continue
@@ -39,7 +45,7 @@ func (b *Block) noUpstream(plans route.Plans) (faults []fault[string]) {
 		for _, scope := range plans[i].Scopes {
 			f := newFault(logline.NoUpstream, fmt.Sprintf("no upstream for zone %q: no nameserver in the file %s.", scope, strings.Join(files, " or ")),
 				fmt.Sprintf("zone %q has an upstream again.", scope), "zone", scope, "file", strings.Join(files, ","))
-			f.line = withServing(f.line, &plans[i], scope, verdict.AllTypes)
+			f.line = state.withServing(f.line, i, scope, verdict.AllTypes)
 			f.line.Text += " " + advice.AddNameserver(b.around.Place)
 			faults = append(faults, f)
 		}
@@ -90,8 +96,8 @@ func servers(file targets.File, separator string) string {
 
 func cannotProbe(errs map[corefile.Target]error) (faults []fault[string]) {
 	for target, err := range errs {
-		faults = append(faults, newFault(logline.CannotProbe, fmt.Sprintf("cannot probe %s (%s), so a loop through it would not be found, and it may not be usable: %v. "+
-			"Restore any missing file that its forward's options name. If forward does not know an option, build with a newer CoreDNS.", target.Spec(), target.Position, err),
+		faults = append(faults, newFault(logline.CannotProbe, fmt.Sprintf("cannot probe %s (%s), and it could not serve: %v. "+
+			"Restore any missing file that its forward's options name.", target.Spec(), target.Position, err),
 			target.Spec()+" was removed or can be probed now.", append([]string{"to", target.Addr.String()}, PositionFields(target.Position)...)...))
 	}
 	slices.SortFunc(faults, func(a, b fault[string]) int { return strings.Compare(a.key, b.key) })

@@ -9,6 +9,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/dnsname"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
@@ -46,13 +47,13 @@ type queryKey struct {
 type loopMetrics struct {
 	collector *Collector
 	site      Site
-	plans     atomic.Pointer[route.Plans]
+	state     atomic.Pointer[State]
 	queries   map[queryKey]*atomic.Uint64 // read-only, so counting a query takes no lock
 }
 
 func (c *Collector) addLoops(site Site) *loopMetrics {
 	m := &loopMetrics{collector: c, site: site, queries: map[queryKey]*atomic.Uint64{}}
-	m.plans.Store(new(route.Plans))
+	m.state.Store(new(State))
 	c.add(m)
 	for _, action := range actions {
 		for i, s := range site.series(queriesTotal, string(action)) {
@@ -101,16 +102,17 @@ func (m *loopMetrics) sample() samples {
 	for _, action := range actions {
 		raise(0, queriesTotal, string(action))
 	}
-	for _, plan := range *m.plans.Load() {
+	state, usable := m.state.Load(), map[string][]string{}
+	for i, plan := range state.Plans {
 		address := func(key verdict.Key) string {
 			target, _, _ := plan.Find(key.Upstream)
 			return target.Addr.String()
 		}
 		for _, key := range plan.RoutineProbes() {
 			to := address(key)
-			raise(oneIf(slices.ContainsFunc(plan.Verdicts, func(v verdict.Key) bool { return v.Covers(key.With(key.Zone, verdict.AllTypes)) })), upstreamLooping, key.Zone, "", to)
+			raise(oneIf(plan.Loops(key.With(key.Zone, verdict.AllTypes))), upstreamLooping, key.Zone, "", to)
 			for _, reason := range advice.DownReasons {
-				raise(oneIf(plan.Outage(key.Upstream).Reason == reason), upstreamDown, key.Zone, to, string(reason))
+				raise(oneIf(state.Outages[key.With("", 0)].Reason == reason), upstreamDown, key.Zone, to, string(reason))
 			}
 			raise(0, loopsDetected, to)
 			for _, result := range probeResults {
@@ -124,13 +126,17 @@ func (m *loopMetrics) sample() samples {
 			if plan.Shadowed || !dnsname.UnderAny(rule.Zone, plan.Scopes) {
 				continue
 			}
-			raise(oneIf(rule.Source.IsFallback()), fallbackActive, rule.Zone)
-			if rule.Type == verdict.AllTypes {
-				for _, s := range m.site.series(usableUpstreams, rule.Zone) {
-					all[s] += float64(rule.Usable())
-				}
+			outlook := state.Plans.Outlook(i, &rule, state.Outages)
+			raise(oneIf(outlook.Source.IsFallback()), fallbackActive, rule.Zone)
+			// A later forward for the zone is of no use to the queries that an earlier one fails.
+			if earlier, found := usable[rule.Zone]; rule.Type == verdict.AllTypes && (!found || len(earlier) > 0) {
+				usable[rule.Zone] = append(earlier, corefile.Specs(outlook.Usable)...)
 			}
 		}
+	}
+	for zone, specs := range usable {
+		slices.Sort(specs)
+		raise(float64(len(slices.Compact(specs))), usableUpstreams, zone)
 	}
 	return all
 }

@@ -2,8 +2,11 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
@@ -12,57 +15,77 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
-func (b *Block) syncOutages(now time.Time, plans route.Plans) {
+func (b *Block) syncOutages(now time.Time, state State) {
+	plans := state.Plans
 	var faults []fault[verdict.Key]
 	for i := range plans {
-		for _, outage := range plans[i].Outages {
-			faults = append(faults, b.outage(&plans[i], outage))
+		told := map[string]bool{}
+		for _, key := range plans[i].RoutineProbes() {
+			if _, down := state.Outages[key.With("", 0)]; down && !told[key.Upstream] {
+				told[key.Upstream], faults = true, append(faults, b.outage(state, i, key))
+			}
 		}
 	}
-	for _, f := range b.outages.sync(b.out, faults, now) {
+	for _, f := range b.outages.sync(b.out, b.flaps.damp(faults, b.outages, now), now) {
 		index := plans.Index(f.key.Forward)
 		switch {
 		case index < 0 || !slices.Contains(plans[index].RoutineProbes(), f.key):
 			f.ended.Text += " has been removed."
-		case slices.ContainsFunc(plans[index].Verdicts, func(v verdict.Key) bool { return v.Covers(f.key) }):
+		case plans[index].Loops(f.key):
 			f.ended.Text += " has turned out to lead back to this server."
 		default:
 			f.ended.Text += " is up again."
-			f.ended = withServing(f.ended, &plans[index], f.key.Zone, verdict.AllTypes)
+			f.ended = state.withServing(f.ended, index, f.key.Zone, verdict.AllTypes)
 		}
 		b.out.recovery(f.ended)
 	}
 }
 
-func (b *Block) outage(plan *route.Plan, outage verdict.Outage) fault[verdict.Key] {
-	target, isFallback, _ := plan.Find(outage.Upstream)
-	routine := plan.RoutineProbes()
-	key := routine[slices.IndexFunc(routine, func(key verdict.Key) bool { return key.Upstream == outage.Upstream })]
-	zone := key.Zone
-	subject := fmt.Sprintf("%s %s (%s) for zone %q", logline.Role(isFallback), outage.Upstream, target.Position, zone)
-	fields := slices.Concat([]string{"to", target.Addr.String(), "role", logline.Role(isFallback)}, PositionFields(target.Position), []string{"zone", zone})
+func (b *Block) outage(state State, index int, key verdict.Key) fault[verdict.Key] {
+	plan := &state.Plans[index]
+	target, isFallback, _ := plan.Find(key.Upstream)
+	outage, rule := state.Outages.Of(plan, target), plan.Rule(key.Zone, verdict.AllTypes)
+	subject := fmt.Sprintf("%s %s (%s) for zone %q", logline.Role(isFallback), key.Upstream, target.Position, key.Zone)
+	fields := slices.Concat([]string{"to", target.Addr.String(), "role", logline.Role(isFallback)}, PositionFields(target.Position), []string{"zone", key.Zone})
 
-	symptom := outage.Reason.Symptom()
-	if outage.Detail != "" {
-		symptom += " (" + outage.Detail + ")"
+	line := logline.New(logline.UpstreamDown, subject+" is down: "+outage.Symptom()+".", fields...).With("reason", string(outage.Reason))
+	line = state.withServing(line, index, key.Zone, verdict.AllTypes)
+	switch rescued := line.Get("clients") == "answered" && slices.Contains(rule.To, target); {
+	case rescued && plan.Options.FallbackWhenDown:
+		line.Text += " It is still asked, with a short head start, for the names that it may know."
+	case rescued && outage.Reason == advice.DownTimeout:
+		line.Text += " Until forward's own health check leaves it out, each query that goes to it first waits for read_timeout."
 	}
-	line := logline.New(logline.UpstreamDown, subject+" is down: "+symptom+".", fields...).With("reason", string(outage.Reason))
-	line = withServing(line, plan, zone, verdict.AllTypes)
-	if outage.Partial && plan.Rule(zone, verdict.AllTypes).First != nil {
-		line.Text += " It may still know inside names, so it is still asked first."
-	}
-	if allSilent(plan) {
+	if allSilent(plan, state.Outages) {
 		line.Text += " " + advice.OwnWayOut(b.around.Place)
 		line = line.With("cause", logline.OwnWayOut)
 	} else {
-		line.Text += " " + outage.Reason.Fix(target.Addr, b.around.Place)
+		line.Text += " " + outage.Fix(target.Addr, b.around.Place)
+		line = line.With("cause", string(outage.Cause))
 	}
 	return fault[verdict.Key]{key, line, logline.New(logline.UpstreamDown, subject, fields...)}
 }
 
 // allSilent reports whether the forward has several servers, and hears from none.
-func allSilent(plan *route.Plan) bool {
+func allSilent(plan *route.Plan, outages route.Outages) bool {
 	targets := plan.Targets()
 	several := slices.ContainsFunc(targets, func(t corefile.Target) bool { return t.Addr != targets[0].Addr })
-	return several && !slices.ContainsFunc(targets, func(t corefile.Target) bool { return !plan.Outage(t.Spec()).Reason.IsSilence() })
+	return several && !slices.ContainsFunc(targets, func(t corefile.Target) bool { return !outages.Of(plan, t).IsSilence() })
+}
+
+// flaps keeps an upstream that goes down again and again to a few lines, and then two a minute. The gauge has every outage.
+type flaps map[verdict.Key]*rate.Limiter
+
+// damp returns the faults that have been logged, or may be now.
+func (f flaps) damp(faults []fault[verdict.Key], logged journal[verdict.Key], now time.Time) []fault[verdict.Key] {
+	maps.DeleteFunc(f, func(_ verdict.Key, starts *rate.Limiter) bool { return starts.TokensAt(now) >= changeBurst })
+	return slices.DeleteFunc(faults, func(outage fault[verdict.Key]) bool {
+		if _, known := logged[outage.key]; known {
+			return false
+		}
+		if f[outage.key] == nil {
+			f[outage.key] = rate.NewLimiter(rate.Every(changeEvery), changeBurst)
+		}
+		return !f[outage.key].AllowN(now, 1)
+	})
 }

@@ -84,7 +84,7 @@ func TestChangingFaultDoesNotFloodTheLog(t *testing.T) {
 func TestUnbuiltProberIsAWarning(t *testing.T) {
 	var log lines
 	broken := state(true)
-	broken.ProberErrors = map[corefile.Target]error{broken.Plans[0].Upstreams[0]: errors.New("unknown property")}
+	broken.Unusable = map[corefile.Target]error{broken.Plans[0].Upstreams[0]: errors.New("unknown property")}
 	NewCollector().AddBlock(Site{}, advice.Surroundings{}, Output{Log: &log}).Sync(time.Now(), broken)
 	require.Len(t, log, 1)
 	require.Regexp(t, `^W cannot probe 127.0.0.53:53 .*unknown property.* code=cannot-probe to=127.0.0.53:53 `, log[0])

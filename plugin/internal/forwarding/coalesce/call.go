@@ -2,136 +2,107 @@ package coalesce
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 )
 
 const (
-	// promptAttempts go upstream at once, so that a burst of copies does not depend on a single packet.
-	promptAttempts = 2
-	// spacing separates later attempts. A loop's copy returns sooner than this, so it waits and the loop ends.
+	// The first promptQueries go as in stock CoreDNS, so that a burst of copies does not depend on a single packet.
+	promptQueries = 2
+	// spacing separates later sends to one upstream. A loop's copy returns sooner than this, so it rides and the loop ends.
 	spacing = 100 * time.Millisecond
-	// After freeAttempts, each send makes one later copy wait, which ends a loop that is slower than
-	// spacing too. With more, such a loop would bring a query back over 10 times.
-	freeAttempts = 5
-	// freeSends bounds forward's retries: it covers the prompt attempts' three tries each.
-	freeSends = 6
+	// After freeSends, each send makes one later copy ride, which ends a loop that is slower than spacing too.
+	freeSends = 5
 )
 
-// call is the queries in flight that can share a response, and their attempts. Group.mu guards it.
+// call is the queries in flight that can share a response.
 type call struct {
-	group            *Group
-	key              callKey
-	waiters, joined  int // now, and in all
-	started, ended   int // attempts
-	sends, skipsOwed int
-	lastSend         time.Time
-	remembered       bool // its question has lately failed with copies, as in a loop
+	question         *question
+	variant          variant
+	joined, members  int
+	sends, ridesOwed int
+	latest           []*Try // to each upstream
+	oneTry           [1]*Try
 
-	closed           bool // an upstream has responded, so later queries start a new call
-	latest, answered *attempt
-	sleeping         []signal // for when an attempt ends
-	first            attempt  // here to spare most queries an allocation
+	closed bool // a response has been given out, so later queries start a new call
+	answer atomic.Pointer[reply.Result]
 }
 
-// attempt is one run of forward, which may try several times.
-type attempt struct {
-	call           *call
-	index          int
-	began, lastTry time.Time
-	tried          []string
-
-	ended, cut bool // cut: before forward itself gave up
-	result     reply.Result
-	patience   time.Duration // how long forward took to fail, or would have
+// Try is one send of a query to one upstream.
+type Try struct {
+	sent     time.Time
+	to       string
+	call     *call
+	owner    *Query // nil once that has ended
+	arrivals int32
+	ended    atomic.Bool
+	result   *reply.Result
+	took     time.Duration
 }
 
-// wantsAttempt decides whether a query that joins now goes upstream itself.
-func (c *call) wantsAttempt(now time.Time) bool {
-	switch {
-	case c.started < promptAttempts:
-		return true
-	case now.Sub(c.lastSend) < spacing:
-		return false
-	case c.skipsOwed > 0:
-		c.skipsOwed--
-		return false
+// Result returns how the try has ended and how long that took, or nil while it is open. The caller must not change it.
+func (t *Try) Result() (*reply.Result, time.Duration) {
+	if !t.ended.Load() {
+		return nil, 0
 	}
-	return true
+	return t.result, t.took
 }
 
-func (c *call) start(now time.Time) {
-	a := &c.first
-	if c.started > 0 {
-		a = new(attempt)
+// Echoed reports whether a query with the same question has arrived since the try left.
+func (t *Try) Echoed() bool { return t.call.question.arrivals.Load() != t.arrivals }
+
+// End takes the result of a try that Query.Send has let go.
+func (g *Group) End(t *Try, result *reply.Result, took time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	t.result, t.took = result, took
+	t.ended.Store(true)
+	asked := t.call.question
+	asked.open = slices.DeleteFunc(asked.open, func(other *Try) bool { return other == t })
+	if t.owner != nil {
+		t.owner.open--
 	}
-	*a = attempt{call: c, index: c.started, began: now, lastTry: now, tried: a.tried[:0]}
-	c.latest = a
-	c.started++
-	c.key.running++
-	c.countSend(now)
+	if t.owner == nil || t.owner.open > 0 {
+		g.freeSlot()
+	}
+	t.owner = nil
+	t.call.wake()
+	g.forget(asked)
 }
 
-func (c *call) countSend(now time.Time) {
-	if c.sends, c.lastSend = c.sends+1, now; c.started >= freeAttempts || c.remembered {
-		c.skipsOwed++
+func (c *call) wake() {
+	for _, q := range c.question.queries {
+		if q.call == c {
+			q.wake.send()
+		}
 	}
 }
 
-// MaySend decides on each of forward's tries. In a loop, every retry comes back too.
-func (a *attempt) MaySend(upstream string) bool {
-	c := a.call
-	c.group.mu.Lock()
-	defer c.group.mu.Unlock()
-	untried := !slices.Contains(a.tried, upstream)
-	if len(a.tried) > 0 && !a.mayGoOn(time.Now(), untried) {
-		return false
+// rideFor returns the try that a query is to ride on, or nil if it is to be sent itself.
+func (c *call) rideFor(q *Query, to string, now time.Time) *Try {
+	i := slices.IndexFunc(c.latest, func(t *Try) bool { return t.to == to })
+	if i < 0 || q.order < promptQueries {
+		return nil
 	}
-	if untried {
-		a.tried = append(a.tried, upstream)
+	switch last := c.latest[i]; {
+	case last.result != nil && last.result.Err != nil && last.took < spacing: // it has failed at once, so nothing is circling
+		return nil
+	case q.rode, now.Sub(last.sent) < spacing:
+		return last
+	case q.sent && c.sends > freeSends: // in a loop, every retry comes back too
+		return last
+	case !q.sent && c.ridesOwed > 0:
+		c.ridesOwed--
+		return last
 	}
-	if !slices.Contains(c.key.sentTo, upstream) {
-		c.key.sentTo = append(c.key.sentTo, upstream)
-	}
-	return true
+	return nil
 }
 
-func (a *attempt) mayGoOn(now time.Time, untried bool) bool {
-	c, waited := a.call, now.Sub(a.lastTry)
-	// The first attempt is left as it is in stock. Later, the oldest may still try the other upstreams, so that someone does.
-	first, oldest := a.index == 0 && !c.remembered, a.index <= c.ended
-	switch a.lastTry = now; {
-	case c.waiters == 0:
-		return false
-	case waited < spacing: // a try that failed at once is not circling anywhere
-		return true
-	case c.sends < freeSends || first || oldest && untried:
-		c.countSend(now)
-		return true
+func (c *call) count(t *Try) {
+	c.latest = append(slices.DeleteFunc(c.latest, func(old *Try) bool { return old.to == t.to }), t)
+	if c.sends++; c.sends >= freeSends {
+		c.ridesOwed++
 	}
-	a.cut, a.patience = true, c.key.route.Patience()
-	return false
-}
-
-// Finish takes the attempt's result.
-func (a *attempt) Finish(result reply.Result) {
-	c := a.call
-	c.group.mu.Lock()
-	defer c.group.mu.Unlock()
-	a.ended, a.result = true, result
-	c.ended++
-	c.key.running--
-	if !result.Answered() {
-		a.patience = max(a.patience, time.Since(a.began))
-	} else if c.answered == nil {
-		c.answered = a
-	}
-	if result.Err == nil {
-		c.group.close(c)
-	}
-	for _, wake := range c.sleeping {
-		wake.send()
-	}
-	c.sleeping = c.sleeping[:0]
 }

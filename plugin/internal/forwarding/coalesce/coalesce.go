@@ -1,178 +1,186 @@
-// Package coalesce lets copies of a query in flight share an answer.
+// Package coalesce keeps track of one forward's queries in flight: it holds them to max_concurrent, and lets copies share an answer.
 //
-// In a loop, a query comes back as a copy of itself. So does a popular name behind a slow upstream,
-// and nothing in the packet tells the two apart. So both are treated alike: some copies go upstream, and
-// the rest wait, though no longer than forward would have made them. That ends a loop without any proof.
+// In a loop, a query comes back as a copy of itself. So does a popular name behind a slow upstream, and nothing in
+// the packet tells the two apart. So both are treated alike: some copies go upstream, and each of the rest rides on
+// one of those, and has its fate. That ends a loop without any proof. A query that meets no copy is always sent.
 package coalesce
 
 import (
-	"context"
 	"errors"
-	"hash/maphash"
 	"slices"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/miekg/dns"
-
-	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 )
 
-const (
-	// maxCallsPerQuestion ends a loop that changes the EDNS options on every round, where max_concurrent
-	// is not set. Stock CoreDNS needs about a pod's whole memory to hold this many queries.
-	maxCallsPerQuestion = 2000
-	// rememberFor outlasts the retries of a loop among replicas, which would else start each other's calls afresh.
-	rememberFor   = 30 * time.Second
-	maxRemembered = 8192 // about 300 KiB
-	// returnGrace lets an upstream answer from its own table before a copy is taken for one that it sent back.
-	returnGrace = 10 * time.Millisecond
+// maxCallsPerQuestion ends a loop that changes the EDNS options on every round, where max_concurrent
+// is not set. Stock CoreDNS needs about a pod's whole memory to hold this many queries.
+const maxCallsPerQuestion = 2000
+
+// The reasons why a query is not admitted.
+var (
+	ErrLimit        = errors.New("max_concurrent")
+	ErrTooManyCalls = errors.New("too many queries for one name differ in their EDNS options: set max_concurrent to allow more")
 )
-
-// ErrReturned is the result of a copy that came back through a known loop.
-var ErrReturned = errors.New("the query has come back through a forwarding loop")
-
-var errTooManyCalls = errors.New("too many queries for one name differ in their EDNS options: set max_concurrent to allow more")
-
-// Route is a way upstream. Its dynamic type must be comparable, since only queries on one Route share a call.
-type Route interface {
-	// Start forwards a copy of a query on another goroutine, so that the query is free to take an earlier answer or a new route.
-	Start(context.Context, dns.ResponseWriter, *dns.Msg, reply.Attempt)
-	// Patience is how long forward takes to give up on upstreams that say nothing.
-	Patience() time.Duration
-}
 
 type questionKey struct {
 	name  string
 	qtype uint16
 }
 
-// question is all the queries in flight for a name and type, whether or not they can share a response.
+// question is all that is in flight for a name and type, whether or not it can share a response.
 type question struct {
-	key     questionKey
-	queries int
-	running int      // attempts
-	calls   []*call  // those that a query can join
-	sentTo  []string // only ever appended to
+	key      questionKey
+	arrivals atomic.Int32
+	calls    int
+	queries  []*Query
+	open     []*Try // oldest first
 
-	// Room for those two, in the usual case.
-	oneCall     [1]*call
-	oneUpstream [1]string
+	// These spare the usual query some allocations.
+	oneQuery  [1]*Query
+	oneTry    [1]*Try
+	firstCall call
 }
 
-type callKey struct {
-	*question
-	variant
-	route Route
-}
-
-// hash identifies a call's kind after its question has gone.
-func (g *Group) hash(key callKey) uint64 {
-	return maphash.Comparable(g.seed, key.key) ^ maphash.Comparable(g.seed, callKey{nil, key.variant, key.route})
-}
-
-// Group is the queries of one forward. It holds nothing for a query that has ended, but what
-// maxRemembered bounds. It is safe for concurrent use, and holds no lock over I/O.
+// Group is the queries of one forward. It holds nothing for a query whose tries have ended.
+// It is safe for concurrent use: its lock guards all that this package has, and is not held over I/O.
+//
+// A query has one of max_concurrent's slots, which its first try uses. Each further try that is open at the
+// same time needs another, and a try that outlives its query keeps one. So the limit also bounds the sockets in use.
 type Group struct {
 	limit int
 	share bool
-	seed  maphash.Seed
+	spare sync.Pool // of queries, with their timers
 
-	// Without these, a cache miss takes more CPU than in stock CoreDNS.
-	spareQueries, spareCalls sync.Pool
-
-	mu        sync.Mutex
-	queries   []*Query
-	questions map[questionKey]*question
-	failed    map[uint64]time.Time // by the hash of a callKey
+	mu             sync.Mutex
+	queries, slots int
+	starved        []*Query // wait for a slot
+	questions      map[questionKey]*question
 }
 
 // NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
 func NewGroup(limit int, share bool) *Group {
-	g := &Group{
-		limit: limit, share: share, seed: maphash.MakeSeed(),
-		questions: map[questionKey]*question{}, failed: map[uint64]time.Time{},
-	}
-	g.spareQueries.New = func() any {
-		wake := make(signal, 1)
-		return &Query{group: g, wake: wake, timer: time.AfterFunc(rememberFor, wake.send)}
-	}
-	g.spareCalls.New = func() any { return new(call) }
+	g := &Group{limit: limit, share: share, questions: map[questionKey]*question{}}
+	g.spare.New = func() any { return &Query{group: g, wake: make(signal, 1)} }
 	return g
 }
 
-// Limit returns max_concurrent, or 0.
-func (g *Group) Limit() int { return g.limit }
-
-// Admit counts a query against the limit, whether it will wait or not. It returns nil past the limit.
-func (g *Group) Admit(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) *Query {
-	key := questionKey{strings.ToLower(r.Question[0].Name), r.Question[0].Qtype}
-	q := g.spareQueries.Get().(*Query)
-	q.ctx, q.w, q.r, q.variant = ctx, w, r, variantOf(w, r)
+// Admit gives a query its slot, whether it will be sent or not.
+func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
+	key, kind := questionKey{strings.ToLower(r.Question[0].Name), r.Question[0].Qtype}, variantOf(r, tcp)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.limit > 0 && len(g.queries) >= g.limit {
-		q.recycle()
-		return nil
+	if g.full() {
+		return nil, ErrLimit
 	}
-	if q.question = g.questions[key]; q.question == nil {
-		q.question = &question{key: key}
-		q.question.calls, q.question.sentTo = q.question.oneCall[:0], q.question.oneUpstream[:0]
-		g.questions[key] = q.question
+	asked := g.questions[key]
+	if asked == nil {
+		asked = &question{key: key}
+		asked.queries, asked.open, g.questions[key] = asked.oneQuery[:0], asked.oneTry[:0], asked
 	}
-	q.place, g.queries = len(g.queries), append(g.queries, q)
-	q.question.queries++
-	q.IsCopy = q.question.running > 0
-	return q
+	c := g.callFor(asked, kind)
+	if c == nil {
+		return nil, ErrTooManyCalls
+	}
+	q := g.spare.Get().(*Query)
+	q.call, q.request, q.order, q.place, q.Crowd, q.CopyAt = c, r, c.joined, len(asked.queries), g.queries, ""
+	if len(asked.open) > 0 {
+		q.CopyAt = asked.open[len(asked.open)-1].to
+	}
+	asked.queries = append(asked.queries, q)
+	asked.arrivals.Add(1)
+	c.joined++
+	c.members++
+	g.queries++
+	g.slots++
+	return q, nil
 }
 
-// Interrupt ends the present or next Wait of every query, so that it can check its route.
-func (g *Group) Interrupt() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, q := range g.queries {
-		q.interrupted = true
-		q.wake.send()
-	}
-}
-
-// callFor needs mu. It returns nil if the question has too many calls.
-func (g *Group) callFor(q *Query, route Route, now time.Time) *call {
-	key := callKey{q.question, q.variant, route}
-	for _, c := range key.calls {
-		if c.key == key {
-			return c
+func (g *Group) callFor(asked *question, kind variant) *call {
+	if g.share {
+		if i := slices.IndexFunc(asked.queries, func(q *Query) bool { return !q.call.closed && q.call.variant == kind }); i >= 0 {
+			return asked.queries[i].call
+		}
+		if g.limit == 0 && asked.calls >= maxCallsPerQuestion {
+			return nil
 		}
 	}
-	if g.limit == 0 && len(key.calls) >= maxCallsPerQuestion {
-		return nil
+	c := &asked.firstCall
+	if c.question != nil {
+		c = new(call)
 	}
-	c := g.spareCalls.Get().(*call)
-	*c = call{group: g, key: key, sleeping: c.sleeping[:0], first: attempt{tried: c.first.tried}}
-	if len(g.failed) > 0 && now.Sub(g.failed[g.hash(key)]) < rememberFor {
-		c.remembered, c.sends = true, freeSends
-	}
-	if g.share {
-		key.calls = append(key.calls, c)
-	}
+	c.question, c.variant, c.latest = asked, kind, c.oneTry[:0]
+	asked.calls++
 	return c
 }
 
-// close needs mu.
-func (g *Group) close(c *call) {
-	if c.closed {
-		return
+func (g *Group) full() bool { return g.limit > 0 && g.slots >= g.limit }
+
+// Roomy reports whether half of the slots are free, so that a query may take more than it would on stock CoreDNS.
+func (g *Group) Roomy() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.limit == 0 || g.slots <= (g.limit+1)/2
+}
+
+func (g *Group) freeSlot() {
+	if g.slots--; len(g.starved) > 0 {
+		g.starved[0].wake.send()
+		g.starved[0].starved, g.starved = false, g.starved[1:]
 	}
-	c.closed = true
-	c.key.calls = slices.DeleteFunc(c.key.calls, func(other *call) bool { return other == c })
-	switch answered := c.answered != nil; {
-	case answered && c.remembered:
-		delete(g.failed, g.hash(c.key))
-	case !answered && c.joined > 1:
-		if len(g.failed) >= maxRemembered {
-			clear(g.failed)
+}
+
+func (g *Group) forget(asked *question) {
+	if len(asked.queries) == 0 && len(asked.open) == 0 {
+		delete(g.questions, asked.key)
+	}
+}
+
+// Interrupt ends the present or next Wait of every query.
+func (g *Group) Interrupt() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, asked := range g.questions {
+		for _, q := range asked.queries {
+			q.wake.send()
 		}
-		g.failed[g.hash(c.key)] = time.Now()
+	}
+}
+
+// variant is everything in a query, besides its name and type, that can change the response.
+type variant struct {
+	header dns.MsgHdr // without the ID
+	class  uint16
+	tcp    bool
+	edns   string   // the packed OPT record: size, DO and every option
+	only   *dns.Msg // set if the query can share with no other
+}
+
+func variantOf(r *dns.Msg, tcp bool) variant {
+	v := variant{header: r.MsgHdr, class: r.Question[0].Qclass, tcp: tcp}
+	v.header.Id = 0
+	records := len(r.Question) + len(r.Answer) + len(r.Ns) + len(r.Extra)
+	if opt := r.IsEdns0(); opt != nil {
+		own := *opt // packing writes to the header
+		wire := make([]byte, dns.Len(&own))
+		if _, err := dns.PackRR(&own, wire, 0, nil, false); err == nil {
+			v.edns, records = string(wire), records-1
+		}
+	}
+	if records > 1 || r.Opcode != dns.OpcodeQuery {
+		v.only = r
+	}
+	return v
+}
+
+// signal wakes a query to look at its state. It may be stale. One channel for all causes is cheaper than a select.
+type signal chan struct{}
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
 	}
 }

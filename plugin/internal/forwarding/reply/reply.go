@@ -2,6 +2,8 @@
 package reply
 
 import (
+	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -16,41 +18,33 @@ func Write(w dns.ResponseWriter, m *dns.Msg) (int, error) {
 }
 
 // Failure returns a response with the reason as an Extended DNS Error.
-func Failure(r *dns.Msg, rcode int, reason string) Result {
+func Failure(r *dns.Msg, rcode int, reason string) *Result {
 	m := new(dns.Msg).SetRcode(r, rcode)
 	m.RecursionAvailable = true
 	Explain(m, r, reason)
-	return Result{Msg: m}
+	return &Result{Msg: m}
 }
 
-// Result is how a forward dealt with a query.
+// Result is how a try, or a whole query, has ended.
 type Result struct {
-	Msg      *dns.Msg // nil after an error, or if PassOn is set
+	Msg      *dns.Msg // nil after an error
 	Rcode    int      // what goes with Err
 	Err      error
-	PassOn   bool   // the option `next` gives the query to the following forward
-	Upstream string // the last one tried, as host:port
-	// PassedOver are those that failed before it. Nobody changes it.
-	PassedOver []string
+	Upstream string // as host:port
+	Fallback bool   // that upstream is a fallback
 }
 
-// Attempt is told how one run of a forward goes.
-type Attempt interface {
-	// MaySend is called before each try, with the upstream's host:port. If it returns false, forward gives up.
-	MaySend(upstream string) bool
-	Finish(Result)
+// Answered reports whether the response is NOERROR or NXDOMAIN.
+func (r *Result) Answered() bool {
+	return r.Msg != nil && (r.Msg.Rcode == dns.RcodeSuccess || r.Msg.Rcode == dns.RcodeNameError)
 }
 
-// Answered reports whether asking again could bring nothing better.
-func (r Result) Answered() bool {
-	return r.PassOn || r.Msg != nil && (r.Msg.Rcode == dns.RcodeSuccess || r.Msg.Rcode == dns.RcodeNameError)
-}
+// Unsendable reports whether the query itself is at fault, so that no upstream could be sent it.
+func (r *Result) Unsendable() bool { return r.Err != nil && r.Rcode != dns.RcodeServerFailure }
 
-// For returns a copy for another query with the same question, with that query's ID and letter case.
-func (r Result) For(query *dns.Msg) Result {
-	if r.Msg == nil {
-		return r
-	}
+// For returns a copy of a result with a response, for another query with the same question. It has that query's ID and letter case.
+func (r *Result) For(query *dns.Msg) *Result {
+	r = new(*r)
 	r.Msg = r.Msg.Copy()
 	r.Msg.Id = query.Id
 	if name := query.Question[0].Name; len(r.Msg.Question) > 0 && r.Msg.Question[0].Name != name {
@@ -77,4 +71,11 @@ func Explain(m, r *dns.Msg, reason string) {
 	if !slices.ContainsFunc(opt.Option, func(o dns.EDNS0) bool { return o.Option() == dns.EDNS0EDE }) {
 		opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeNoReachableAuthority, ExtraText: "loopguard: " + reason})
 	}
+}
+
+// HTTPError is the status with which a DNS-over-HTTPS server has turned a query down.
+type HTTPError int
+
+func (e HTTPError) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("HTTP %d %s", int(e), http.StatusText(int(e))))
 }

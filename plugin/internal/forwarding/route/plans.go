@@ -29,10 +29,10 @@ func (p Plans) Taker(start int, name string) int {
 	return -1
 }
 
-// Withholds reports whether rule, of the forward at index, would give the general
-// fallback a name that a private forward has passed on with `next`.
-func (p Plans) Withholds(index int, rule *Rule, name string) bool {
-	return rule.Source == GeneralFallback &&
+// Withholds reports whether a source of the forward at index is the general
+// fallback, and the name is one that a private forward has passed on with `next`.
+func (p Plans) Withholds(index int, source Source, name string) bool {
+	return source == GeneralFallback &&
 		slices.ContainsFunc(p[:index], func(earlier Plan) bool { return earlier.Private && earlier.Directive.Matches(name) })
 }
 

@@ -4,7 +4,6 @@ package route
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/internal/dnsname"
@@ -19,10 +18,9 @@ type Forward struct {
 	Shadowed  bool     // an earlier forward takes all its queries
 	Private   bool     // narrower than its block
 	Directive corefile.Forward
+	Options   Options
 	Upstreams []corefile.Target
 	Fallbacks []corefile.Fallback
-	// LeaveOutDown is the option fallback_when_down. Without it, outages change no route.
-	LeaveOutDown bool
 }
 
 // Source says whose upstreams a Rule uses.
@@ -51,35 +49,21 @@ type Rule struct {
 	To      []corefile.Target
 	Looping []corefile.Target // the forward's own upstreams that loop
 	Recent  *Recent           // nil unless Source is LastResort
-	Down    int               // how many of To are down, and do not answer
-	// Replaceable is set if a verdict that one of To is down would move its queries.
-	Replaceable bool
-	// First, unless nil, is tried before this rule. It includes the upstreams whose outage is partial.
-	First *Rule
-}
-
-// FirstTurn is how long a query waits for Rule.First.
-const FirstTurn = 800 * time.Millisecond
-
-// Usable returns the number of upstreams that clients get answers from.
-func (r *Rule) Usable() int {
-	if r.Source == LastResort && !r.Recent.MostlyAnswered() {
-		return 0
-	}
-	return len(r.To) - r.Down
+	// Spare, with fallback_when_down, are the fallbacks for when all of To are down.
+	Spare       []corefile.Target
+	SpareSource Source
 }
 
 // Plan is the routing of one forward.
 type Plan struct {
 	Forward
 	Verdicts []verdict.Key
-	Outages  []verdict.Outage
 	Rules    []Rule // most specific first; the last takes every name
 }
 
-// Compile plans one forward. Verdicts and outages of other forwards are ignored.
-func Compile(forward Forward, verdicts []verdict.Key, outages ...verdict.Outage) Plan {
-	plan := Plan{Forward: forward, Outages: slices.DeleteFunc(slices.Clone(outages), func(o verdict.Outage) bool { return o.Forward != forward.ID })}
+// Compile plans one forward. Verdicts of other forwards are ignored.
+func Compile(forward Forward, verdicts []verdict.Key) Plan {
+	plan := Plan{Forward: forward}
 	zones := append([]string{forward.Zone}, forward.Scopes...)
 	for _, key := range verdicts {
 		if key.Forward == forward.ID {
@@ -88,8 +72,8 @@ func Compile(forward Forward, verdicts []verdict.Key, outages ...verdict.Outage)
 		}
 	}
 	for _, fallback := range forward.Fallbacks {
-		// In an outage the zone needs a rule even to stay with its upstreams, since its parent's may lead to the general fallback.
-		needed := func(rule Rule) bool { return rule.Source != Own || forward.LeaveOutDown && len(plan.Outages) > 0 }
+		// With fallback_when_down the zone needs a rule even to stay with its upstreams, since its parent's may lead to the general fallback.
+		needed := func(rule Rule) bool { return rule.Source != Own || forward.Options.FallbackWhenDown }
 		if fallback.Zone != "" && dnsname.Under(fallback.Zone, forward.Zone) && slices.ContainsFunc(plan.rulesAt(fallback.Zone), needed) {
 			zones = append(zones, fallback.Zone)
 		}
@@ -112,48 +96,27 @@ func (p *Plan) rulesAt(zone string) []Rule {
 	return append(rules, p.decide(zone, verdict.AllTypes))
 }
 
+// decide takes the best that does not loop: the forward's own upstreams, or else the fallbacks.
 func (p *Plan) decide(zone string, qtype uint16) Rule {
-	rule := p.choose(zone, qtype, p.rank)
-	first := p.choose(zone, qtype, func(t corefile.Target) rank {
-		if p.Outage(t.Spec()).Partial {
-			return up
-		}
-		return p.rank(t)
-	})
-	if !slices.Equal(first.To, rule.To) {
-		rule.First = &first
+	rule, fallback, source := Rule{Zone: zone, Type: qtype, Source: Own}, p.FallbackFor(zone), ZoneFallback
+	if fallback.Zone == "" {
+		source = GeneralFallback
 	}
-	return rule
-}
-
-// choose takes the best that does not loop: the forward's own upstreams, unless a fallback has a better rank.
-func (p *Plan) choose(zone string, qtype uint16, rankOf func(corefile.Target) rank) Rule {
-	rule, fallback := Rule{Zone: zone, Type: qtype, Source: Own}, p.FallbackFor(zone)
 	rule.To, rule.Looping = p.sift(p.Upstreams, zone, qtype)
-	fallbacks, _ := p.sift(fallback.To, zone, qtype)
-	innocent := slices.Concat(rule.To, fallbacks)
-	if !p.LeaveOutDown {
-		rankOf = func(corefile.Target) rank { return up }
-	}
-	own, ownRank := best(rule.To, rankOf)
-	spare, spareRank := best(fallbacks, rankOf)
-	switch {
-	case ownRank == absent && spareRank == absent && len(rule.Looping) > 0:
+	switch fallbacks, _ := p.sift(fallback.To, zone, qtype); {
+	case len(rule.To) > 0 && p.Options.FallbackWhenDown:
+		rule.Spare, rule.SpareSource = slices.DeleteFunc(fallbacks, func(t corefile.Target) bool {
+			_, isFallback, _ := p.Find(t.Spec())
+			return !isFallback
+		}), source
+	case len(rule.To) > 0:
+	case len(fallbacks) > 0:
+		rule.Source, rule.To = source, fallbacks
+	case len(rule.Looping) > 0:
 		rule.Source, rule.To, rule.Recent = LastResort, rule.Looping, new(Recent)
-		return rule
-	case ownRank == absent && spareRank == absent:
-		rule.Source = Nobody
-	case ownRank <= spareRank:
-		rule.To = own
-	case fallback.Zone == "":
-		rule.Source, rule.To = GeneralFallback, spare
 	default:
-		rule.Source, rule.To = ZoneFallback, spare
+		rule.Source = Nobody
 	}
-	working := func(targets []corefile.Target) int {
-		return len(slices.DeleteFunc(slices.Clone(targets), func(t corefile.Target) bool { return p.rank(t) == down }))
-	}
-	rule.Down, rule.Replaceable = len(rule.To)-working(rule.To), p.LeaveOutDown && working(innocent) > 1
 	return rule
 }
 
@@ -193,6 +156,11 @@ func (p *Plan) RuleIndex(name string, qtype uint16) int {
 
 // Rule returns the rule for a query that the forward takes.
 func (p *Plan) Rule(name string, qtype uint16) *Rule { return &p.Rules[p.RuleIndex(name, qtype)] }
+
+// Loops reports whether a verdict says what the key does.
+func (p *Plan) Loops(key verdict.Key) bool {
+	return slices.ContainsFunc(p.Verdicts, func(v verdict.Key) bool { return v.Covers(key) })
+}
 
 // HasAlternative reports whether a query would still be served without this upstream.
 func (p *Plan) HasAlternative(key verdict.Key) bool {

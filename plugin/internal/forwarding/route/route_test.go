@@ -9,7 +9,6 @@ import (
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
-	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
@@ -81,47 +80,29 @@ func TestPlanProperties(t *testing.T) {
 	require.Len(t, sources, 5, "the generator reaches every case")
 }
 
-func TestOutageProperties(t *testing.T) {
-	moved, firsts := 0, 0
+func TestSparesAreTheNamesOwnFallbacks(t *testing.T) {
+	spares := 0
 	for seed := range uint64(2000) {
 		g := generator{rand.New(rand.NewPCG(seed, 3))}
 		forward := Forward{ID: "f", Zone: ".", Scopes: []string{"."}, Upstreams: g.targets(), Fallbacks: []corefile.Fallback{{To: g.targets()}, {Zone: "a.", To: g.targets()}}}
-		verdicts := []verdict.Key{{Forward: "f", Upstream: fmt.Sprintf("192.0.2.%d:53", g.IntN(8)), Zone: g.name(2)}}
-		var outages []verdict.Outage
-		for _, target := range append(g.targets(), g.targets()...) {
-			outages = append(outages, verdict.Outage{Forward: "f", Upstream: target.Spec(), Reason: advice.DownRefused, Partial: g.IntN(4) == 0})
-		}
-		healthy, reported := Compile(forward, verdicts), Compile(forward, verdicts, outages...)
-		forward.LeaveOutDown = true
-		plan := Compile(forward, verdicts, outages...)
+		loop := verdict.Key{Forward: "f", Upstream: fmt.Sprintf("192.0.2.%d:53", g.IntN(8)), Zone: g.name(2)}
+		usual := Compile(forward, []verdict.Key{loop})
+		forward.Options.FallbackWhenDown = true
+		plan := Compile(forward, []verdict.Key{loop})
 
 		for range 10 {
 			name := g.name(3)
-			usual, rule := healthy.Rule(name, dns.TypeA), plan.Rule(name, dns.TypeA)
-			require.Equal(t, usual.To, reported.Rule(name, dns.TypeA).To, "without the option")
-			require.Nil(t, reported.Rule(name, dns.TypeA).First)
-
-			allowed := [][]corefile.Target{forward.Upstreams, forward.FallbackFor(name).To}
-			want := usual.To // if nothing works
-			for _, targets := range slices.Backward(allowed) {
-				working := slices.DeleteFunc(slices.Clone(targets), func(target corefile.Target) bool {
-					return plan.Outage(target.Spec()).Reason != "" || verdicts[0].Upstream == target.Spec() && verdicts[0].Holds(name, dns.TypeA)
-				})
-				if len(working) > 0 {
-					want = working
-				}
-			}
-			require.ElementsMatch(t, want, rule.To, "seed %d: %s", seed, name)
-			if !slices.Equal(want, usual.To) {
-				moved++
-			}
-			if rule.First != nil {
-				firsts++
-				require.Subset(t, slices.Concat(allowed...), rule.First.To)
-			}
+			rule := plan.Rule(name, dns.TypeA)
+			require.Equal(t, usual.Rule(name, dns.TypeA).To, rule.To)
+			require.Empty(t, usual.Rule(name, dns.TypeA).Spare, "without the option")
+			want := slices.DeleteFunc(slices.Clone(forward.FallbackFor(name).To), func(target corefile.Target) bool {
+				return rule.Source != Own || slices.Contains(forward.Upstreams, target) || loop.Upstream == target.Spec() && loop.Holds(name, dns.TypeA)
+			})
+			require.ElementsMatch(t, want, rule.Spare, "seed %d: %s", seed, name)
+			spares += len(want)
 		}
 	}
-	require.Positive(t, min(moved, firsts), "the generator reaches both cases")
+	require.Positive(t, spares)
 }
 
 func TestLastResortIsUsableWhileItAnswersMostQueries(t *testing.T) {
@@ -132,19 +113,19 @@ func TestLastResortIsUsableWhileItAnswersMostQueries(t *testing.T) {
 	}
 	before, after := compile(), compile()
 	rule := before[0].Rule("a.", dns.TypeA)
-	require.Zero(t, rule.Usable(), "it has answered nothing yet")
+	require.False(t, rule.Recent.MostlyAnswered(), "it has answered nothing yet")
 	for i := range 100 {
 		rule.Recent.Add(i%4 != 3)
-		require.Equal(t, 1, rule.Usable())
+		require.True(t, rule.Recent.MostlyAnswered())
 	}
 
 	after.KeepRecent(before)
 	rule = after[0].Rule("a.", dns.TypeA)
-	require.Equal(t, 1, rule.Usable())
+	require.True(t, rule.Recent.MostlyAnswered())
 	for range 16 {
 		rule.Recent.Add(false)
 	}
-	require.Zero(t, rule.Usable())
+	require.False(t, rule.Recent.MostlyAnswered())
 }
 
 func TestEveryUpstreamAndFallbackIsProbedInItsZone(t *testing.T) {

@@ -90,7 +90,7 @@ func (s *Set) Forwards() []route.Forward {
 		forward := route.Forward{
 			ID: fmt.Sprintf("%s#%d", directive.Zone, sameZone[directive.Zone]), Zone: directive.Zone,
 			Scopes: s.block.Scopes(directive), Shadowed: shadowed, Private: !s.block.CoversAll(directive),
-			Directive: directive, Upstreams: s.expand(directive.To), LeaveOutDown: s.block.Guard.FallbackWhenDown,
+			Directive: directive, Upstreams: s.expand(directive.To), Options: route.OptionsOf(directive, s.block.Guard),
 		}
 		sameZone[directive.Zone]++
 		for _, fallback := range directive.Fallbacks {

@@ -1,4 +1,4 @@
-// Package detect decides which upstreams loop or are down, and what to ask them to find out. It is a state
+// Package detect decides which upstreams loop, and which probes to send to find out. It is a state
 // machine with no clock, socket or goroutine: each method is an event, and Flush returns what to do.
 package detect
 
@@ -30,6 +30,8 @@ type Probe struct {
 	verdict.Key
 	Name probe.Name
 	TCP  bool
+	// Routine: it is the one of each interval, to an upstream that is not known to loop there.
+	Routine bool
 }
 
 // Outcome is how a probe ended.
@@ -42,7 +44,6 @@ type Outcome struct {
 type Actions struct {
 	Replan bool // Plans has changed, and must be in effect before the probes are sent
 	Send   []Probe
-	Ask    []*Question
 	Ended  []Outcome
 	// Returners, unless nil, is the new set of addresses that probes come back from.
 	Returners map[netip.Addr]time.Time
@@ -60,16 +61,13 @@ type Detector struct {
 	random   *rand.ChaCha8
 	forwards []route.Forward
 	ledger   *verdict.Ledger
-	outages  []verdict.Outage
 	plans    route.Plans
 
 	// Slices, unlike maps, keep the order of actions the same for one seed.
 	started   bool
 	schedule  []*nextProbe
 	pending   []*pending
-	healths   []*health
-	questions []*Question // under way
-	allowance map[source]*rate.Limiter
+	allowance map[source]allowance
 	relays    relays
 	returners map[netip.Addr]time.Time // when each was last seen
 
@@ -81,7 +79,7 @@ type Detector struct {
 func New(interval time.Duration, seed [32]byte) *Detector {
 	return &Detector{
 		interval: interval, random: rand.NewChaCha8(seed), ledger: verdict.NewLedger(),
-		allowance: map[source]*rate.Limiter{}, returners: map[netip.Addr]time.Time{},
+		allowance: map[source]allowance{}, returners: map[netip.Addr]time.Time{},
 		relays: relays{limiter: rate.NewLimiter(relaysPerSecond, relayBurst)},
 	}
 }
@@ -89,7 +87,6 @@ func New(interval time.Duration, seed [32]byte) *Detector {
 // Adopt copies what the Detector from before a reload knows. Call it before SetForwards.
 func (d *Detector) Adopt(old *Detector) {
 	d.ledger.Adopt(old.ledger)
-	d.adoptHealth(old)
 	d.plans = append(d.plans, old.plans...)
 	maps.Copy(d.returners, old.returners)
 	d.actions.Returners = maps.Clone(d.returners)
@@ -99,7 +96,6 @@ func (d *Detector) Adopt(old *Detector) {
 func (d *Detector) SetForwards(now time.Time, forwards []route.Forward) {
 	d.forwards = forwards
 	d.ledger.Retain(d.exists)
-	d.trackHealth()
 	d.replan(now)
 }
 
@@ -125,18 +121,11 @@ func (d *Detector) Flush() (actions Actions, wake time.Time) {
 func (d *Detector) Tick(now time.Time) {
 	d.wake = now.Add(d.interval)
 	d.checkPending(now)
-	for _, h := range d.healths {
-		if h.check != nil {
-			d.advance(now, h)
-		}
-	}
-	d.syncOutages(now)
 	for _, next := range d.schedule {
 		if !now.Before(next.at) {
 			next.at = d.nextInterval(now)
 			tested, _ := d.ledger.TestedBy(next.key)
 			d.send(now, next.key, d.ledger.OverTCP(tested), scheduled)
-			d.doubtFallback(now, next.key)
 		}
 		d.wakeAt(next.at)
 	}
@@ -184,9 +173,8 @@ func (d *Detector) exists(key verdict.Key) bool {
 
 func (d *Detector) replan(now time.Time) {
 	verdicts, plans := d.ledger.Keys(), make(route.Plans, len(d.forwards))
-	d.outages = d.currentOutages()
 	for i, forward := range d.forwards {
-		plans[i] = route.Compile(forward, verdicts, d.outages...)
+		plans[i] = route.Compile(forward, verdicts)
 	}
 	plans.KeepRecent(d.plans)
 	d.plans, d.actions.Replan = plans, true

@@ -81,7 +81,7 @@ func TestOneSuspectQueryAlertsEveryReplica(t *testing.T) {
 		n := newNetwork(seed, 2+int(seed%4), answers(ownAnswer, 0))
 		n.run(5 * time.Second)
 		n.upstream = sendsBack
-		n.replicas[0].Suspect(n.now, Suspect{SentTo: []string{upstreamAddr}, Question: dns.Question{Name: "example.org.", Qtype: dns.TypeA}})
+		n.replicas[0].Suspect(n.now, Suspect{Forward: "f", Upstream: upstreamAddr, Question: dns.Question{Name: "example.org.", Qtype: dns.TypeA}})
 		n.replicas[0].act()
 		n.run(2 * time.Second)
 		requireVerdicts(t, n, wholeLoop)
@@ -203,7 +203,7 @@ func TestHealthyUpstreamCostsLittle(t *testing.T) {
 	require.InDelta(t, 2*11, len(n.sent), 2, "one probe for the upstream and the fallback at each interval")
 	n.sent = nil
 	n.traffic(time.Minute, "example.org.", dns.TypeA)
-	require.InDelta(t, suspectBurst+60*suspectsPerSecond+2*2, len(n.sent), 3)
+	require.InDelta(t, suspectBurst+60+2*2, len(n.sent), 3)
 	n.run(probe.Window + time.Second)
 	require.LessOrEqual(t, len(n.replicas[0].pending), 2)
 }

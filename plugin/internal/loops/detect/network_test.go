@@ -61,8 +61,9 @@ type network struct {
 
 type replica struct {
 	*Detector
-	net  *network
-	wake time.Time
+	net     *network
+	wake    time.Time
+	queries uint64
 	// firstRelease answers another's probe at once, and relays it afterwards.
 	firstRelease bool
 	// reports are the sets of verdicts that the log would have shown.
@@ -128,13 +129,14 @@ func (n *network) exchange(p Probe, done func(probe.Reply)) {
 	n.packet(func() { up(n, p, func(reply probe.Reply) { n.packet(func() { end(reply) }) }) })
 }
 
-// traffic has each replica that still uses the upstream suspect a new name under zone, five times a second.
+// traffic has each replica that still uses the upstream suspect a new name under zone, five times a second, among 200 queries a second.
 func (n *network) traffic(duration time.Duration, zone string, qtype uint16) {
 	for range duration / (200 * ms) {
 		for _, r := range n.replicas {
 			q := dns.Question{Name: "host" + string(rune('a'+n.random.IntN(26))) + "." + zone, Qtype: qtype}
 			if len(r.Plans()[0].Rule(q.Name, qtype).Looping) == 0 {
-				r.Suspect(n.now, Suspect{Sign: Slow, SentTo: []string{upstreamAddr}, Question: q})
+				r.queries += queriesPerProbe / 5
+				r.Suspect(n.now, Suspect{Sign: Slow, Forward: "f", Upstream: upstreamAddr, Question: q, Queries: r.queries})
 				r.act()
 			}
 		}
@@ -148,12 +150,6 @@ func (r *replica) act() {
 	for _, p := range actions.Send {
 		r.net.exchange(p, func(reply probe.Reply) {
 			r.Replied(r.net.now, p, reply)
-			r.act()
-		})
-	}
-	for _, q := range actions.Ask { // these upstreams are up: outage_test.go has those that are not
-		r.net.packet(func() {
-			r.Responded(r.net.now, q, probe.Failure{})
 			r.act()
 		})
 	}

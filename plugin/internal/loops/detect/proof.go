@@ -48,7 +48,7 @@ func (d *Detector) find(nonce probe.Nonce) *pending {
 func (d *Detector) newProbe(key verdict.Key, tcp bool) Probe {
 	name := probe.Name{Zone: key.Zone, Upstream: probe.TagOf(key.Upstream), HasAlternative: d.plans[d.plans.Index(key.Forward)].HasAlternative(key)}
 	_, _ = d.random.Read(name.Nonce[:]) // it cannot fail
-	return Probe{key, name, tcp}
+	return Probe{Key: key, Name: name, TCP: tcp}
 }
 
 func (d *Detector) send(now time.Time, key verdict.Key, tcp bool, why purpose) *pending {
@@ -56,6 +56,7 @@ func (d *Detector) send(now time.Time, key verdict.Key, tcp bool, why purpose) *
 		return nil
 	}
 	p := &pending{Probe: d.newProbe(key, tcp), purpose: why, sent: now, expires: now.Add(probe.Window)}
+	p.Routine = why == scheduled && !d.ledger.Covers(key)
 	d.pending, d.actions.Send = append(d.pending, p), append(d.actions.Send, p.Probe)
 	d.wakeAt(p.expires)
 	return p
@@ -84,9 +85,6 @@ func (d *Detector) Replied(now time.Time, sent Probe, reply probe.Reply) {
 		return
 	}
 	d.goOn(now, p)
-	if p.purpose == scheduled && reply.Kind == verdict.Clean {
-		d.probeAnswered(p.Key, now.Sub(p.sent))
-	}
 	if tested, convicted := d.ledger.TestedBy(p.Key); convicted && reply.Kind == verdict.Clean && !d.ledger.HeldDown(tested, now) {
 		d.bringForward(p.Key, now.Add(quickRetest))
 	}
@@ -191,12 +189,9 @@ func (d *Detector) step(now time.Time, key verdict.Key, cause *pending) *pending
 	return p
 }
 
-// Searching reports whether a new verdict may be about to give way to a wider one, or an outage to be joined by
-// another. One fault makes one log line, however slow its path, if the log waits until this is false.
+// Searching reports whether a new verdict may be about to give way to a wider one.
+// One loop makes one log line, however slow its path, if the log waits until this is false.
 func (d *Detector) Searching() bool {
-	if len(d.outages) > 0 && slices.ContainsFunc(d.healths, func(h *health) bool { return h.check != nil && h.check.stalled }) {
-		return true
-	}
 	return slices.ContainsFunc(d.pending, func(p *pending) bool { return p.news && !p.proved && !p.reply.Own && !d.ledger.Covers(p.Key) })
 }
 

@@ -68,11 +68,11 @@ func (d *Detector) Arrived(now time.Time, a Arrival) (Handling, Probe) {
 	if handling == Relay && (again || probe.TagOf(key.Upstream) == a.Name.Upstream) {
 		d.addReturner(now, a.From)
 		if slices.Contains(d.forwardOf(key).Scopes, key.Zone) {
-			d.suspect(now, hinted, key, a.TCP)
+			d.suspect(now, hinted, key, a.TCP, 0)
 		}
 	}
 	a.Name.Hops++
-	return handling, Probe{key, a.Name, a.TCP}
+	return handling, Probe{Key: key, Name: a.Name, TCP: a.TCP}
 }
 
 // alertReplicas sends a probe that nobody owns. Our own may have come straight home, and a replica
@@ -100,7 +100,7 @@ func (d *Detector) relayTarget(a Arrival) (verdict.Key, bool) {
 	for i := first; i >= 0; i = d.plans.Taker(i+1, name) {
 		rule := d.plans[i].Rule(name, a.Type)
 		for _, target := range slices.Concat(rule.Looping, rule.To) {
-			if probe.TagOf(target.Spec()) == a.Name.Upstream && !d.plans.Withholds(i, rule, name) {
+			if probe.TagOf(target.Spec()) == a.Name.Upstream && !d.plans.Withholds(i, rule.Source, name) {
 				return keyFor(i, target), true
 			}
 		}
@@ -116,7 +116,7 @@ func (d *Detector) relayTarget(a Arrival) (verdict.Key, bool) {
 		return verdict.Key{}, false
 	case len(rule.Looping) > 0 && a.Name.HasAlternative && a.Name.Zone == rule.Zone: // a longer name is a client's, which they were not sent
 		choices = rule.Looping
-	case d.plans[first].Directive.Last("policy") == "sequential":
+	case d.plans[first].Options.Policy == route.Sequential:
 		choices = choices[:1]
 	}
 	return keyFor(first, choices[d.random.Uint64()%uint64(len(choices))]), true

@@ -1,11 +1,9 @@
 package detect
 
 import (
-	"slices"
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/time/rate"
 
 	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
@@ -13,8 +11,10 @@ import (
 
 // Healthy traffic shows every sign at times, so the probes that one sign causes for one forward are rationed.
 const (
-	suspectsPerSecond = 1
-	suspectBurst      = 8 // the A and AAAA queries for a name under each of a pod's search domains
+	suspectBurst = 8 // the A and AAAA queries for a name under each of a pod's search domains
+	// One more is earned by this many queries, though at most once a second, and one by each minute.
+	queriesPerProbe = 200
+	timePerProbe    = time.Minute
 )
 
 // Sign is what makes a query suspect. Each has its own allowance, so that a common one cannot use up a rare one's.
@@ -25,8 +25,7 @@ const (
 	Repeated Sign = iota // the same question is already in flight
 	Slow
 	Failed
-	PassedOver // forward went on to another upstream or forward, which is no sign of a loop
-	hinted     // another server's probe points to a loop here
+	hinted // another server's probe points to a loop here
 )
 
 type source struct {
@@ -34,31 +33,24 @@ type source struct {
 	sign    Sign
 }
 
-// Suspect is a client's query that may have run into a loop, or an upstream that is down.
-type Suspect struct {
-	Sign     Sign
-	Forward  int      // its place in the block
-	SentTo   []string // as host:port
-	Question dns.Question
-	TCP      bool
+type allowance struct {
+	probes  float64
+	at      time.Time
+	queries uint64
 }
 
-// Suspect checks the upstreams, and probes just under the query's name, since any loop that holds the name holds that too.
-// Only the upstreams that have been sent the name get such a probe.
+// Suspect is a client's query that may have run into a loop.
+type Suspect struct {
+	Sign              Sign
+	Forward, Upstream string // as in verdict.Key; the upstream has been sent the query's name
+	Question          dns.Question
+	TCP               bool
+	Queries           uint64 // that the forward has had so far
+}
+
+// Suspect probes just under the query's name, since any loop that holds the name holds that too.
 func (d *Detector) Suspect(now time.Time, s Suspect) {
-	if s.Sign != Repeated {
-		d.doubt(now, s)
-		d.syncOutages(now)
-	}
-	if s.Sign == PassedOver {
-		return
-	}
-	forward, zone := &d.forwards[s.Forward], probe.DeepestZone(s.Question.Name)
-	for _, target := range forward.Targets() {
-		if slices.Contains(s.SentTo, target.Addr.String()) {
-			d.suspect(now, s.Sign, verdict.Key{Forward: forward.ID, Upstream: target.Spec(), Zone: zone, Type: s.Question.Qtype}, s.TCP)
-		}
-	}
+	d.suspect(now, s.Sign, verdict.Key{Forward: s.Forward, Upstream: s.Upstream, Zone: probe.DeepestZone(s.Question.Name), Type: s.Question.Qtype}, s.TCP, s.Queries)
 }
 
 // askable replaces the types that cannot be asked for in a plain query, or would start a transfer.
@@ -70,16 +62,28 @@ func askable(qtype uint16) uint16 {
 	return qtype
 }
 
-func (d *Detector) suspect(now time.Time, sign Sign, key verdict.Key, tcp bool) {
+func (d *Detector) suspect(now time.Time, sign Sign, key verdict.Key, tcp bool, queries uint64) {
 	key.Type = askable(key.Type)
-	from := source{key.Forward, sign}
-	if d.allowance[from] == nil {
-		d.allowance[from] = rate.NewLimiter(suspectsPerSecond, suspectBurst)
-		if sign == hinted { // each such probe is a hint to the others in turn, so these may only double the routine ones
-			d.allowance[from].SetLimitAt(now, rate.Every(d.interval))
-		}
-	}
-	if d.exists(key) && !d.ledger.Covers(key) && d.asking(key) == nil && d.allowance[from].AllowN(now, 1) {
+	if d.exists(key) && !d.ledger.Covers(key) && d.asking(key) == nil && d.allows(now, source{key.Forward, sign}, queries) {
 		d.send(now, key, tcp, suspected)
 	}
+}
+
+func (d *Detector) allows(now time.Time, from source, queries uint64) bool {
+	a, known := d.allowance[from]
+	passed, every := now.Sub(a.at), timePerProbe
+	if from.sign == hinted { // each such probe is a hint to the others in turn, so these may only double the routine ones
+		every = d.interval
+	}
+	queries = max(queries, a.queries) // suspects may come out of order
+	earned := min(passed.Seconds(), float64(queries-a.queries)/queriesPerProbe) + passed.Seconds()/every.Seconds()
+	if a = (allowance{min(a.probes+earned, suspectBurst), now, queries}); !known {
+		a.probes = suspectBurst
+	}
+	allowed := a.probes >= 1
+	if allowed {
+		a.probes--
+	}
+	d.allowance[from] = a
+	return allowed
 }

@@ -10,16 +10,6 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
-func TestNamesOfChecks(t *testing.T) {
-	for _, name := range []string{Stamp("WWW.example.org."), Stamp("1.2.0.192.in-addr.arpa."), MadeUp(7, "."), strings.ToUpper(MadeUp(1<<63, strings.Repeat("a.", 126)))} {
-		_, valid := dns.IsDomainName(name)
-		require.True(t, valid && MayBeChecking(name), name)
-	}
-	for _, name := range []string{".", "www.example.org.", "WWW.EXAMPLE.ORG.", "iPhone.lan.", "lg.example."} {
-		require.False(t, MayBeChecking(name), name)
-	}
-}
-
 // Other releases read this layout.
 func TestNameLayout(t *testing.T) {
 	name := Name{Nonce: Nonce{0xab, 15: 1}, Hops: 26, Upstream: 0xbeef, HasAlternative: true, Zone: "."}

@@ -1,4 +1,4 @@
-// Package verdict keeps the record of which upstreams loop, and for what, and has the verdict that one is down.
+// Package verdict keeps the record of which upstreams loop, and for what.
 // It is pure: the caller brings the events and the time, and does the locking.
 package verdict
 
@@ -90,11 +90,11 @@ type record struct {
 // Ledger is the set of verdicts of one server block. No verdict in it covers another.
 type Ledger struct {
 	records  map[Key]record
-	offences map[Key]Offences
+	offences map[Key]offences
 }
 
 // NewLedger returns an empty Ledger.
-func NewLedger() *Ledger { return &Ledger{map[Key]record{}, map[Key]Offences{}} }
+func NewLedger() *Ledger { return &Ledger{map[Key]record{}, map[Key]offences{}} }
 
 // Adopt copies what other knows, after a reload.
 func (l *Ledger) Adopt(other *Ledger) {
@@ -183,7 +183,7 @@ func (l *Ledger) Convict(proof Proof, now time.Time) bool {
 	if narrow && l.Full() {
 		return false
 	}
-	l.records[key] = record{test: test, tcp: proof.TCP, narrow: narrow, provedAt: now, holdUntil: now.Add(l.offences[key.With(key.Zone, AllTypes)].Hold(now))}
+	l.records[key] = record{test: test, tcp: proof.TCP, narrow: narrow, provedAt: now, holdUntil: now.Add(l.offences[key.With(key.Zone, AllTypes)].hold(now))}
 	return true
 }
 
@@ -213,9 +213,9 @@ func (l *Ledger) Observe(probe Key, reply Reply, sent, now time.Time) bool {
 }
 
 func (l *Ledger) rememberOffence(key Key, now time.Time) {
-	maps.DeleteFunc(l.offences, func(_ Key, o Offences) bool { return o.forgotten(now) })
+	maps.DeleteFunc(l.offences, func(_ Key, o offences) bool { return o.forgotten(now) })
 	if past, known := l.offences[key]; known || len(l.offences) < maxOffenders {
-		l.offences[key] = past.Lifted(now)
+		l.offences[key] = past.lifted(now)
 	}
 }
 

@@ -1,0 +1,124 @@
+// Package upstream is a block's upstreams and fallbacks at run time: each one's way onto the wire, its health and its checks.
+package upstream
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/health"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/host"
+	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
+	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
+)
+
+// Wire sends to one upstream. It is a host.Forward, except on a fake clock, which real sockets would stop.
+type Wire interface {
+	Try(client *host.Client, r *dns.Msg, connectBy time.Time) *reply.Result
+	Check(ctx context.Context, r *dns.Msg, tcp bool) *reply.Result
+	Probe(ctx context.Context, r *dns.Msg, tcp bool) *reply.Result
+	Unhealthy() bool
+	Stop()
+}
+
+// Upstream is one upstream or fallback of one forward. It is safe for concurrent use.
+type Upstream struct {
+	Wire
+	Key        verdict.Key // with no zone or type
+	IsFallback bool
+
+	pool    *Pool
+	target  corefile.Target
+	options route.Options
+	down    atomic.Bool  // as health has it, for queries to read without the lock
+	slow    atomic.Int64 // likewise
+
+	mu     sync.Mutex
+	health health.Health
+	zones  []string // where it may be asked made-up names; none while it loops in all of them
+}
+
+// update gives health an event, and carries out what comes of it.
+func (u *Upstream) update(event func(h *health.Health) *health.Check) {
+	u.mu.Lock()
+	outage, inDoubt := u.health.Outage(), u.health.InDoubt()
+	check := event(&u.health)
+	zones := u.zones
+	if len(zones) == 0 { // the loop says why it fails
+		u.health.Forget(false)
+		check = nil
+	}
+	changed := outage != u.health.Outage() || inDoubt && !u.health.InDoubt()
+	u.down.Store(u.health.Down())
+	u.slow.Store(int64(u.health.Slow()))
+	u.mu.Unlock()
+	if check != nil {
+		go u.check(check, zones)
+	}
+	if changed {
+		u.pool.changed()
+	}
+}
+
+func read[T any](u *Upstream, get func(*health.Health) T) T {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return get(&u.health)
+}
+
+// Down reports whether a check has found the upstream down.
+func (u *Upstream) Down() bool { return u.down.Load() }
+
+// Slow returns the time after which a query is unusually late.
+func (u *Upstream) Slow() time.Duration { return time.Duration(u.slow.Load()) }
+
+// Outage returns why the upstream is down, or zero.
+func (u *Upstream) Outage() health.Failure { return read(u, (*health.Health).Outage) }
+
+// InDoubt reports whether a check may be about to find it down.
+func (u *Upstream) InDoubt() bool { return read(u, (*health.Health).InDoubt) }
+
+// HeadStart returns how long a query waits for it alone, while it is down.
+func (u *Upstream) HeadStart() time.Duration { return read(u, (*health.Health).HeadStart) }
+
+// Tried takes the result of a client's query. If a copy of that has arrived meanwhile, echoed is set.
+func (u *Upstream) Tried(now time.Time, q health.Query, result *reply.Result, echoed bool) {
+	u.update(func(h *health.Health) *health.Check {
+		switch {
+		case result.Unsendable():
+		case !result.Answered():
+			return h.Doubt(now, q, health.FailureOf(result, u.target.Addr.Addr()))
+		case !echoed || !h.Down(): // in a hidden loop, the answer is the one that we gave the copy
+			return h.Answered(now, q)
+		}
+		return nil
+	})
+}
+
+// Doubt takes a client's query that is late there, or that has passed it over for failing forward's health check.
+func (u *Upstream) Doubt(q health.Query) {
+	u.update(func(h *health.Health) *health.Check { return h.Doubt(time.Now(), q, health.Failure{}) })
+}
+
+// SendProbe returns the reply to a loop probe.
+func (u *Upstream) SendProbe(query *dns.Msg, tcp, routine bool) probe.Reply {
+	ctx, cancel := context.WithTimeout(u.pool.life, probe.Window)
+	defer cancel()
+	sent := time.Now()
+	got := probe.Read(u.Probe(ctx, query, u.options.OverTCP(tcp)).Msg)
+	if now, answered := time.Now(), got.Kind == verdict.Clean; routine && !got.Marked {
+		u.update(func(h *health.Health) *health.Check {
+			if check := h.Probed(now, answered, now.Sub(sent)); answered || !u.IsFallback {
+				return check
+			}
+			return h.DoubtUnasked(now, false) // no client would show that a fallback is dead before it is needed
+		})
+	}
+	return got
+}

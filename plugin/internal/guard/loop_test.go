@@ -1,0 +1,160 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/coredns/coredns/plugin/cache"
+	"github.com/coredns/coredns/plugin/test"
+	"github.com/miekg/dns"
+	"github.com/stretchr/testify/require"
+
+	h "github.com/loopguard/loopguard/test/harness"
+)
+
+// hiddenLoop is replicas whose upstreams answer probes and checks, and send each client's query back to one of them.
+type hiddenLoop struct {
+	forward string
+	round   time.Duration
+	again   time.Duration // if set, each query comes back a second time, this much later
+}
+
+// returns gives the number of queries that come back for one client's query, or infinity past 100 for each replica.
+func (l hiddenLoop) returns(t *testing.T, seed uint64, replicas int, cached bool) float64 {
+	var mu sync.Mutex
+	var returned atomic.Int64
+	var cutOff atomic.Bool
+	random, sites := rand.New(rand.NewPCG(seed, 3)), make([]*site, replicas)
+	comeBack := func(r *dns.Msg, after time.Duration) *dns.Msg {
+		mu.Lock()
+		to, jitter := sites[random.IntN(replicas)], time.Duration(random.Int64N(int64(l.round/5)))
+		mu.Unlock()
+		if time.Sleep(after + jitter); returned.Add(1) > int64(100*replicas) {
+			cutOff.Store(true)
+			return nil
+		}
+		return to.comeBack(r, "udp")
+	}
+	policy := h.If(h.FromClient, func(r *dns.Msg, _ string) *dns.Msg {
+		if l.again > 0 {
+			go comeBack(r.Copy(), l.round+l.again)
+		}
+		return comeBack(r, l.round)
+	}, works)
+	for i := range sites {
+		if sites[i] = newSite(t, "loopguard\n"+l.forward, policy, policy); cached {
+			front := cache.New()
+			front.Next, sites[i].handler = sites[i].handler, front
+		}
+	}
+	time.Sleep(sec)
+	sites[0].ask(h.Unique("a"))
+	for before := int64(-1); returned.Load() != before; time.Sleep(10 * sec) {
+		before = returned.Load()
+	}
+	for _, s := range sites {
+		require.LessOrEqual(t, s.sockets.peak, 8, "however long it lasts")
+	}
+	if cutOff.Load() {
+		return math.Inf(1)
+	}
+	return float64(returned.Load())
+}
+
+// docs/performance.md has these figures.
+func TestHiddenLoopDiesOut(t *testing.T) {
+	for _, c := range []struct {
+		name     string
+		loop     hiddenLoop
+		below    float64 // returns for each replica
+		replicas [2]int  // up to which that holds, with a cache and without; past that, the loop only stays small
+	}{
+		{"1 ms a round", hiddenLoop{toPrimary, ms, 0}, 10, [2]int{50, 5}},
+		{"50 ms", hiddenLoop{toPrimary, 50 * ms, 0}, 10, [2]int{50, 10}},
+		{"500 ms", hiddenLoop{toPrimary, 500 * ms, 0}, 10, [2]int{50, 5}},
+		{"1.5 s", hiddenLoop{toPrimary, 1500 * ms, 0}, 10, [2]int{10, 2}},
+		{"two upstreams, 1 ms", hiddenLoop{toBoth, ms, 0}, 10, [2]int{50, 5}},
+		{"two upstreams, 150 ms", hiddenLoop{toBoth, 150 * ms, 0}, 10, [2]int{50, 50}},
+		{"each query twice", hiddenLoop{toPrimary, ms, 20 * ms}, 20, [2]int{50, 5}},
+		{"retried after 2 s", hiddenLoop{toPrimary, ms, 2 * sec}, 20, [2]int{50, 2}},
+	} {
+		for i, cached := range []bool{true, false} {
+			figures := ""
+			for _, replicas := range []int{1, 2, 5, 10, 50} {
+				each, runs := 0.0, min(10, 100/replicas)
+				for seed := range uint64(runs) {
+					synctest.Test(t, func(t *testing.T) {
+						t.Cleanup(func() { time.Sleep(time.Hour) })
+						each += c.loop.returns(t, seed, replicas, cached) / float64(runs*replicas)
+					})
+				}
+				require.True(t, each < c.below || replicas > c.replicas[i], "%s, cache %v, %d replicas: %.1f", c.name, cached, replicas, each)
+				figures += fmt.Sprintf(" | %5.1f", each)
+			}
+			t.Logf("%-22s cache %-5v%s", c.name, cached, figures)
+		}
+	}
+}
+
+func TestLoopThatChangesItsOptionsIsCutOff(t *testing.T) {
+	simulate(t, "", func(t *testing.T) {
+		var s *site
+		s = newSite(t, "loopguard\n"+toPrimary, h.If(h.FromClient, func(r *dns.Msg, network string) *dns.Msg {
+			r.IsEdns0().SetUDPSize(r.IsEdns0().UDPSize() + 1)
+			return s.comeBack(r, network)
+		}, works))
+		response, _ := serve(context.Background(), s.handler, h.Query("host.a", dns.TypeA).SetEdns0(512, false), &test.ResponseWriter{})
+		require.Equal(t, dns.RcodeRefused, response.Rcode)
+		require.Len(t, s.servers[primary].tries, 2000)
+	})
+}
+
+func TestHiddenLoopIsRoutedRound(t *testing.T) {
+	for name, own := range map[string]func(*site) h.Policy{
+		"our names dropped": func(*site) h.Policy { return h.Drop },
+		"our names refused": func(*site) h.Policy { return refuses },
+		"only probes dropped": func(s *site) h.Policy {
+			return h.If(func(q dns.Question) bool { return s.pool.IsOwnCheck(q.Name) }, s.comeBack, h.Drop)
+		},
+	} {
+		for _, round := range []time.Duration{ms, 300 * ms} {
+			for _, healthyFor := range []time.Duration{0, sec} {
+				simulate(t, fmt.Sprint(name, " ", round, " ", healthyFor), func(t *testing.T) {
+					s := newSite(t, whenDown+toPrimary, map[bool]h.Policy{true: h.Drop}[healthyFor == 0])
+					time.Sleep(healthyFor + ms)
+					s.servers[primary].set(h.If(h.FromClient, h.After(round, s.comeBack), own(s)))
+					require.Equal(t, tally{h.Fallback: 1000}, s.clients(100*sec, 100*ms, "a"))
+					require.Len(t, s.story(), 1, "it gets no answer from us that would bring it back")
+					time.Sleep(time.Minute)
+					tries, _, _ := s.servers[primary].sent()
+					require.Less(t, tries, 2100, "each query goes round twice at most")
+				})
+			}
+		}
+	}
+}
+
+func TestCopyThatAKnownLoopSendsBackIsRefused(t *testing.T) {
+	simulate(t, "", func(t *testing.T) {
+		s := newSite(t, "loopguard\n"+toPrimary)
+		s.servers[primary].set(byZone("lan.", h.After(5*ms, h.AnswerAs(h.Private)), s.comeBack))
+		s.ask("host.a")
+		time.Sleep(5 * sec)
+		s.servers[primary].sent()
+		refused := s.metric("queries_total", "refused")
+		require.Equal(t, h.ServFail, s.ask("host.b"))
+		require.Len(t, s.servers[primary].tries, 1)
+		require.Equal(t, refused+1, s.metric("queries_total", "refused"))
+
+		go s.ask("nas.lan")
+		synctest.Wait()
+		require.Equal(t, h.Private, h.Identify(s.comeBack(h.Query("nas.lan", dns.TypeA), "udp")), "unless the answer is just arriving")
+	})
+}
