@@ -120,14 +120,14 @@ func TestLoopThroughAVIP(t *testing.T) {
 
 func TestUnprovableLoopThroughAVIPDiesOut(t *testing.T) {
 	t.Parallel()
-	for _, count := range []int{2, 5} {
+	for count, cache := range map[int]string{2: "", 10: "cache 30"} { // which remembers the failures
 		t.Run(fmt.Sprint(count), func(t *testing.T) {
 			isolated(t, func(t *testing.T) {
 				upstreams(t)
 				servers := replicas(t, count)
 				openVIP(t, servers)
 				filter := h.MockAt(t, middle+":53", h.If(h.FromClient, h.RelayTo(vip+":53"), h.Rcode(dns.RcodeNameError)))
-				startAll(servers, func(int) string { return "loopguard\nforward . " + middle }) // no cache to remember the failures
+				startAll(servers, func(int) string { return cache + "\nloopguard\nforward . " + middle })
 
 				const queries = 200
 				h.Tally(queries, 50*time.Millisecond, func() h.Who { return h.Ask(vip+":53", "example.org") })

@@ -77,11 +77,11 @@ func TestHiddenLoopDiesOut(t *testing.T) {
 		replicas [2]int  // up to which that holds, with a cache and without; past that, the loop only stays small
 	}{
 		{"1 ms a round", hiddenLoop{toPrimary, ms, 0}, 10, [2]int{50, 5}},
-		{"50 ms", hiddenLoop{toPrimary, 50 * ms, 0}, 10, [2]int{50, 10}},
+		{"50 ms", hiddenLoop{toPrimary, 50 * ms, 0}, 10, [2]int{50, 5}},
 		{"500 ms", hiddenLoop{toPrimary, 500 * ms, 0}, 10, [2]int{50, 5}},
 		{"1.5 s", hiddenLoop{toPrimary, 1500 * ms, 0}, 10, [2]int{10, 2}},
 		{"two upstreams, 1 ms", hiddenLoop{toBoth, ms, 0}, 10, [2]int{50, 5}},
-		{"two upstreams, 150 ms", hiddenLoop{toBoth, 150 * ms, 0}, 10, [2]int{50, 50}},
+		{"two upstreams, 150 ms", hiddenLoop{toBoth, 150 * ms, 0}, 10, [2]int{50, 5}},
 		{"each query twice", hiddenLoop{toPrimary, ms, 20 * ms}, 20, [2]int{50, 5}},
 		{"retried after 2 s", hiddenLoop{toPrimary, ms, 2 * sec}, 20, [2]int{50, 2}},
 	} {
@@ -116,6 +116,29 @@ func TestLoopThatChangesItsOptionsIsCutOff(t *testing.T) {
 	})
 }
 
+func plainly(policy h.Policy) h.Policy { return policy }
+
+// merging has a query wait for the same name's response, as dnsmasq does.
+func merging(policy h.Policy) h.Policy {
+	var responses sync.Map
+	return func(r *dns.Msg, network string) *dns.Msg {
+		type shared struct {
+			done chan struct{}
+			m    *dns.Msg
+		}
+		found, known := responses.LoadOrStore(r.Question[0].Name, &shared{done: make(chan struct{})})
+		response := found.(*shared)
+		if !known {
+			response.m = policy(r, network)
+			close(response.done)
+		}
+		if <-response.done; response.m == nil {
+			return nil
+		}
+		return response.m.Copy()
+	}
+}
+
 func TestHiddenLoopIsRoutedRound(t *testing.T) {
 	for name, own := range map[string]func(*site) h.Policy{
 		"our names dropped": func(*site) h.Policy { return h.Drop },
@@ -124,12 +147,12 @@ func TestHiddenLoopIsRoutedRound(t *testing.T) {
 			return h.If(func(q dns.Question) bool { return s.pool.IsOwnCheck(q.Name) }, s.comeBack, h.Drop)
 		},
 	} {
-		for _, round := range []time.Duration{ms, 300 * ms} {
+		for round, through := range map[time.Duration]func(h.Policy) h.Policy{ms: merging, 2 * ms: plainly, 300 * ms: plainly} {
 			for _, healthyFor := range []time.Duration{0, sec} {
 				simulate(t, fmt.Sprint(name, " ", round, " ", healthyFor), func(t *testing.T) {
 					s := newSite(t, whenDown+toPrimary, map[bool]h.Policy{true: h.Drop}[healthyFor == 0])
 					time.Sleep(healthyFor + ms)
-					s.servers[primary].set(h.If(h.FromClient, h.After(round, s.comeBack), own(s)))
+					s.servers[primary].set(h.If(h.FromClient, through(h.After(round, s.comeBack)), own(s)))
 					require.Equal(t, tally{h.Fallback: 1000}, s.clients(100*sec, 100*ms, "a"))
 					require.Len(t, s.story(), 1, "it gets no answer from us that would bring it back")
 					time.Sleep(time.Minute)

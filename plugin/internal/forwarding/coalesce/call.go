@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// The first promptQueries go as in stock CoreDNS, so that a burst of copies does not depend on a single packet.
+	// The first promptQueries are sent at once, so that a burst of copies does not depend on a single packet.
 	promptQueries = 2
 	// spacing separates later sends to one upstream. A loop's copy returns sooner than this, so it rides and the loop ends.
 	spacing = 100 * time.Millisecond
@@ -32,14 +32,13 @@ type call struct {
 
 // Try is one send of a query to one upstream.
 type Try struct {
-	sent     time.Time
-	to       string
-	call     *call
-	owner    *Query // nil once that has ended
-	arrivals int32
-	ended    atomic.Bool
-	result   *reply.Result
-	took     time.Duration
+	sent   time.Time
+	to     string
+	call   *call
+	owner  *Query // nil once that has ended
+	ended  atomic.Bool
+	result *reply.Result
+	took   time.Duration
 }
 
 // Result returns how the try has ended and how long that took, or nil while it is open. The caller must not change it.
@@ -50,8 +49,8 @@ func (t *Try) Result() (*reply.Result, time.Duration) {
 	return t.result, t.took
 }
 
-// Echoed reports whether a query with the same question has arrived since the try left.
-func (t *Try) Echoed() bool { return t.call.question.arrivals.Load() != t.arrivals }
+// Echoed reports whether the try's question has been asked more than once, as it is if a loop sends it back.
+func (t *Try) Echoed() bool { return t.call.question.repeated.Load() }
 
 // End takes the result of a try that Query.Send has let go.
 func (g *Group) End(t *Try, result *reply.Result, took time.Duration) {
@@ -83,7 +82,7 @@ func (c *call) wake() {
 // rideFor returns the try that a query is to ride on, or nil if it is to be sent itself.
 func (c *call) rideFor(q *Query, to string, now time.Time) *Try {
 	i := slices.IndexFunc(c.latest, func(t *Try) bool { return t.to == to })
-	if i < 0 || q.order < promptQueries {
+	if i < 0 || q.order == 0 || q.order < promptQueries && !q.sent {
 		return nil
 	}
 	switch last := c.latest[i]; {

@@ -33,7 +33,7 @@ type questionKey struct {
 // question is all that is in flight for a name and type, whether or not it can share a response.
 type question struct {
 	key      questionKey
-	arrivals atomic.Int32
+	repeated atomic.Bool
 	calls    int
 	queries  []*Query
 	open     []*Try // oldest first
@@ -79,6 +79,8 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 	if asked == nil {
 		asked = &question{key: key}
 		asked.queries, asked.open, g.questions[key] = asked.oneQuery[:0], asked.oneTry[:0], asked
+	} else {
+		asked.repeated.Store(true)
 	}
 	c := g.callFor(asked, kind)
 	if c == nil {
@@ -90,7 +92,6 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 		q.CopyAt = asked.open[len(asked.open)-1].to
 	}
 	asked.queries = append(asked.queries, q)
-	asked.arrivals.Add(1)
 	c.joined++
 	c.members++
 	g.queries++

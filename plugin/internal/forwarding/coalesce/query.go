@@ -46,7 +46,7 @@ func (q *Query) Send(own *Try, to string, now time.Time) *Try {
 		g.slots++
 	}
 	q.open, q.sent = q.open+1, true
-	own.sent, own.to, own.call, own.owner, own.arrivals = now, to, c, q, c.question.arrivals.Load()
+	own.sent, own.to, own.call, own.owner = now, to, c, q
 	c.question.open = append(c.question.open, own)
 	c.count(own)
 	return own

@@ -180,7 +180,7 @@ func (e *exchange) watch(t *try) {
 	}
 	e.suspect(detect.Slow, t.to.Key.Upstream)
 	if t.patience = health.DoubtAfter; patience >= health.DoubtAfter {
-		if t.patience = 2 * patience; e.options.FallbackWhenDown && !t.doubted { // else a failure is soon enough
+		if t.patience = 2 * patience; !t.doubted && (e.options.FallbackWhenDown || patience >= e.options.ReadTimeout) { // a connection can take 30 s to fail
 			t.doubted = true
 			t.to.Doubt(t.query())
 		}

@@ -108,7 +108,7 @@ func (h *Health) Answered(now time.Time, q Query) *Check {
 	case !h.resolves || now.Sub(h.lastFailed) >= forgiveAfter:
 		h.lift(now)
 	default:
-		return h.recheck(now, q)
+		return h.Recheck(now, q)
 	}
 	return nil
 }
@@ -127,7 +127,7 @@ func (h *Health) Doubt(now time.Time, q Query, failure Failure) *Check {
 		return h.doubt(now, Check{Query: q})
 	}
 	if h.lastFailed = now; failure.Reason != "" && failure.Reason != h.outage.Reason {
-		return h.recheck(now, q)
+		return h.Recheck(now, q)
 	}
 	return nil
 }
@@ -150,8 +150,8 @@ func (h *Health) doubt(now time.Time, c Check) *Check {
 	return h.start(c)
 }
 
-// recheck asks whether the outage is still as it was.
-func (h *Health) recheck(now time.Time, q Query) *Check {
+// Recheck asks whether the outage is still as it was.
+func (h *Health) Recheck(now time.Time, q Query) *Check {
 	if h.check != nil || !h.rechecks.due(now, easeRechecks) {
 		return nil
 	}
@@ -171,7 +171,7 @@ func (h *Health) Probed(now time.Time, answered bool, took time.Duration) *Check
 		return nil
 	}
 	if h.cold, h.usual, h.resolves = took, cmp.Or(h.usual, took), true; h.Down() {
-		return h.recheck(now, Query{})
+		return h.Recheck(now, Query{})
 	}
 	return nil
 }

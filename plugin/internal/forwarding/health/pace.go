@@ -18,7 +18,7 @@ func (p *pace) due(now time.Time, easeEvery time.Duration) bool {
 	if p.signs++; eased == 0 && p.signs < 1<<p.level/2 {
 		return false
 	}
-	*p = pace{level: min(max(0, p.level-2*eased)+1, maxLevel), last: now}
+	*p = pace{level: min(max(0, p.level-eased)+1, maxLevel), last: now}
 	return true
 }
 

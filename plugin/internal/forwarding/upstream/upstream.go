@@ -87,14 +87,16 @@ func (u *Upstream) InDoubt() bool { return read(u, (*health.Health).InDoubt) }
 // HeadStart returns how long a query waits for it alone, while it is down.
 func (u *Upstream) HeadStart() time.Duration { return read(u, (*health.Health).HeadStart) }
 
-// Tried takes the result of a client's query. If a copy of that has arrived meanwhile, echoed is set.
+// Tried takes the result of a client's query. If that has had a copy, echoed is set.
 func (u *Upstream) Tried(now time.Time, q health.Query, result *reply.Result, echoed bool) {
 	u.update(func(h *health.Health) *health.Check {
 		switch {
 		case result.Unsendable():
 		case !result.Answered():
 			return h.Doubt(now, q, health.FailureOf(result, u.target.Addr.Addr()))
-		case !echoed || !h.Down(): // in a hidden loop, the answer is the one that we gave the copy
+		case echoed && h.Down(): // in a hidden loop, the answer is the one that we gave the copy
+			return h.Recheck(now, q)
+		default:
 			return h.Answered(now, q)
 		}
 		return nil
