@@ -71,7 +71,7 @@ func pin(directive corefile.Forward, target corefile.Target) ([]corefile.Target,
 
 func (b *block) start(candidates []*block) error {
 	config := guard.Config{
-		Block: b.parsed, Upstreams: b.upstreams, Tail: b.tail,
+		Block: b.parsed, Upstreams: b.upstreams, Tail: b.tail, Stale: expiredAnswers(),
 		Connect: func(config host.ForwardConfig) (upstream.Wire, error) {
 			config.Root, config.Tap = b.Config().Root, b.Dnstap()
 			return host.StartForward(config)

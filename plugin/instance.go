@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/loopguard/loopguard/internal/logline"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/stale"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
@@ -31,6 +32,11 @@ var collector = sync.OnceValue(func() *report.Collector {
 	}
 	return c
 })
+
+// maxExpiredBytes holds about 10,000 names, as many as the cache plugin does, and as many denials.
+const maxExpiredBytes = 8 << 20
+
+var expiredAnswers = sync.OnceValue(func() *stale.Store { return stale.NewStore(maxExpiredBytes) })
 
 func newInstance(load *host.Load, previous host.Owner) host.Owner {
 	inst := &instance{load: load, blocks: map[int]*block{}}

@@ -34,7 +34,7 @@ func TestCoalesceOff(t *testing.T) {
 	for name, c := range map[string][2]string{"option": {"loopguard { coalesce off }", ""}, "variable": {"loop", "off"}} {
 		s, slow := h.NewServer(t), h.NewMock(t, h.After(time.Second, h.AnswerAs(h.Primary)))
 		s.Env = []string{"LOOPGUARD_COALESCE=" + c[1]}
-		s.Serve("%s\nforward . %s {\nread_timeout 30s\n}", c[0], slow.Addr)
+		withoutResends(s).Serve("%s\nforward . %s {\nread_timeout 30s\n}", c[0], slow.Addr)
 		require.Equal(t, tally{h.Primary: 50}, h.Tally(50, 2*time.Millisecond, askName(s, h.Unique("example.org"), h.Patience)), name)
 		require.Len(t, slow.Seen(h.FromClient), 50, name)
 		require.EqualValues(t, 0, s.Metric("queries_total", "action=shared"), name)

@@ -64,6 +64,12 @@ func (f farm) tries() (counts []int) {
 	return counts
 }
 
+// withoutResends leaves the upstreams only the tries that forward makes.
+func withoutResends(s *h.Server) *h.Server {
+	s.Env = append(s.Env, "LOOPGUARD_RESEND=off")
+	return s
+}
+
 func overEach(t *testing.T, transports []string, test func(t *testing.T, s *h.Server, transport string)) {
 	t.Parallel()
 	for _, transport := range transports {
@@ -119,7 +125,7 @@ func TestOptionsActAsOnStock(t *testing.T) {
 					c.want, c.tries = answers{h.ServFail}, make([]int, len(c.upstreams))
 				}
 				f := newFarm(t, transport, c.upstreams...)
-				f.serve(s, "policy sequential\nmax_fails 0\n"+c.options, c.after)
+				f.serve(withoutResends(s), "policy sequential\nmax_fails 0\n"+c.options, c.after)
 				var got answers
 				for range c.want {
 					got = append(got, askPatiently(s))
@@ -146,7 +152,7 @@ var healthChecked = []string{"udp", "tcp", "tls", "quic"}
 func TestMaxFailsLeavesAnUpstreamOutAndLetsItBack(t *testing.T) {
 	overEach(t, healthChecked, func(t *testing.T, s *h.Server, transport string) {
 		f := newFarm(t, transport, h.Drop, h.AnswerAs(h.Second))
-		f.serve(s, "policy sequential\nmax_fails 1\nhealth_check 10ms\nread_timeout 1s", "")
+		f.serve(withoutResends(s), "policy sequential\nmax_fails 1\nhealth_check 10ms\nread_timeout 1s", "")
 		require.Equal(t, h.Second, askPatiently(s))
 		h.Eventually(t, "three failed health checks", func() bool { return s.MetricOrZero("coredns_proxy_healthcheck_failures_total") > 2 })
 		require.Equal(t, h.Second, askPatiently(s))
@@ -164,7 +170,7 @@ func TestEveryUpstreamFailsTheHealthCheck(t *testing.T) {
 		t.Run(option, func(t *testing.T) {
 			overEach(t, healthChecked, func(t *testing.T, s *h.Server, transport string) {
 				f := newFarm(t, transport, h.Drop)
-				f.serve(s, "health_check 10ms\nread_timeout 1s\n"+option, "")
+				f.serve(withoutResends(s), "health_check 10ms\nread_timeout 1s\n"+option, "")
 				require.Equal(t, h.ServFail, askPatiently(s))
 				h.Eventually(t, "three failed health checks", func() bool { return s.MetricOrZero("coredns_proxy_healthcheck_failures_total") > 2 })
 				tries, broken := f.tries()[0], s.Metric("coredns_forward_healthcheck_broken_total")
@@ -207,29 +213,32 @@ func TestQueryThatCannotBeSentIsNotRetried(t *testing.T) {
 	})
 }
 
-// delaying passes TCP connections on to addr, each after the time that delay gives.
-func delaying(t *testing.T, addr string, delay func() time.Duration) string {
+// proxying has relay carry each TCP connection on to addr, after a delay.
+func proxying(t *testing.T, addr string, delay time.Duration, relay func(client, server net.Conn)) string {
 	listener, err := net.Listen("tcp", h.FreeAddr(t))
 	require.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
 	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go func(client net.Conn) {
 				defer client.Close()
-				time.Sleep(delay())
+				time.Sleep(delay)
 				if server, err := net.Dial("tcp", addr); err == nil {
 					defer server.Close()
-					go func() { _, _ = io.Copy(server, client) }()
-					_, _ = io.Copy(client, server)
+					relay(client, server)
 				}
-			}()
+			}(client)
 		}
 	}()
 	return listener.Addr().String()
+}
+
+// delaying makes each connection to addr take longer to set up.
+func delaying(t *testing.T, addr string, delay time.Duration) string {
+	return proxying(t, addr, delay, func(client, server net.Conn) {
+		go func() { _, _ = io.Copy(server, client) }()
+		_, _ = io.Copy(client, server)
+	})
 }
 
 func TestTimeForATLSHandshake(t *testing.T) {
@@ -238,7 +247,7 @@ func TestTimeForATLSHandshake(t *testing.T) {
 		t.Run(options, func(t *testing.T) {
 			h.BesideStock(t, func(t *testing.T, s *h.Server) {
 				cert := h.NewCert(t, h.Tomorrow(), "127.0.0.1")
-				slow := delaying(t, h.NewTLSMock(t, cert, h.AnswerAs(h.Primary)).Addr, func() time.Duration { return 3200 * time.Millisecond })
+				slow := delaying(t, h.NewTLSMock(t, cert, h.AnswerAs(h.Primary)).Addr, 3200*time.Millisecond)
 				s.Serve("loop\nforward example.org tls://%s %s {\ntls %s\npolicy sequential\n%s\n}", slow, upstream(t, h.Second), cert.File, options)
 				require.Equal(t, want, askPatiently(s), "half of 5 s if there may be another attempt")
 			})
@@ -254,7 +263,7 @@ func TestSlowTLSUpstreamKeepsItsConnection(t *testing.T) {
 				cert := h.NewCert(t, h.Tomorrow(), "127.0.0.1")
 				far := h.NewTLSMock(t, cert, h.After(250*time.Millisecond, h.AnswerAs(h.Primary)))
 				s.Env = []string{"LOOPGUARD_FALLBACK_WHEN_DOWN=" + guard}
-				s.Serve("loop\nforward example.org tls://%s {\ntls %s\n}", delaying(t, far.Addr, func() time.Duration { return 1800 * time.Millisecond }), cert.File)
+				s.Serve("loop\nforward example.org tls://%s {\ntls %s\n}", delaying(t, far.Addr, 1800*time.Millisecond), cert.File)
 				for range 15 {
 					require.Equal(t, h.Primary, askPatiently(s))
 				}

@@ -184,7 +184,6 @@ spec:
               cache 30 {
                   disable success cluster.local
                   disable denial cluster.local
-                  serve_stale 1h verify
               }
               loadbalance
           }
@@ -254,6 +253,8 @@ spec:
           env:
             - name: LOOPGUARD_FALLBACK
               value: ""
+            - name: LOOPGUARD_SERVE_STALE
+              value: 1h
             - name: GOMEMLIMIT
               value: 153MiB
           ports:

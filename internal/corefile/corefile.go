@@ -38,11 +38,12 @@ func PositionOf(mainFile string, token caddyfile.Token) Position {
 
 // Block is a server block, as far as loopguard is concerned.
 type Block struct {
-	Zones      []string // normalised, none under another
-	Guard      *Guard   // nil if the block has neither loopguard nor loop
-	Forwards   []Forward
-	Kubernetes Position // of that directive; zero if there is none
-	Warnings   []Error
+	Zones        []string // normalised, none under another
+	Guard        *Guard   // nil if the block has neither loopguard nor loop
+	Forwards     []Forward
+	Kubernetes   Position // of that directive; zero if there is none
+	ClusterZones []string // get no expired answers
+	Warnings     []Error
 }
 
 // ParseBlock reads one block of the Corefile mainFile. getenv gives the server's environment. An error is an *Error.
@@ -65,6 +66,7 @@ func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(strin
 	if block.Guard == nil {
 		return block, nil
 	}
+	block.ClusterZones = clusterZones(mainFile, source)
 	if err := block.adoptEnv(getenv); err != nil {
 		return block, err
 	}

@@ -31,6 +31,35 @@ func parserWith(t *testing.T, name string) func(body, value string) (Block, erro
 	}
 }
 
+func TestResend(t *testing.T) {
+	parse := parserWith(t, ResendEnv)
+	for input, want := range map[[2]string]bool{{"loop", ""}: true, {"loop", "on"}: true, {"loop", " Off\r\n"}: false, {"loopguard { resend off }", "on"}: false} {
+		block, err := parse(input[0], input[1])
+		require.NoError(t, err)
+		require.Equal(t, want, block.Guard.Resend, input)
+	}
+	_, err := parse("loopguard {\nresend 50ms\n}", "")
+	require.ErrorContains(t, err, "Corefile:3 - write resend off")
+}
+
+func TestServeStale(t *testing.T) {
+	parse := parserWith(t, ServeStaleEnv)
+	for input, want := range map[[2]string]time.Duration{
+		{"loop", ""}: 0, {"loop", "false"}: 0, {"loop", "0"}: 0, {"loop", " 1H\r\n"}: time.Hour,
+		{"loopguard { serve_stale 5m }", "1h"}: 5 * time.Minute, {"loopguard { serve_stale off }", "1h"}: 0,
+	} {
+		block, err := parse(input[0], input[1])
+		require.NoError(t, err)
+		require.Equal(t, want, block.Guard.ServeStale.For, input)
+	}
+	for _, bad := range []string{"", "3600", "-1h", "true", "1h verify"} {
+		_, err := parse("loopguard {\nserve_stale "+bad+"\n}", "")
+		require.ErrorContains(t, err, fmt.Sprintf("Corefile:3 - bad serve_stale %q: write only a duration", bad))
+	}
+	_, err := parse("loop", "1d")
+	require.ErrorContains(t, err, ServeStaleEnv)
+}
+
 func TestFallbackWhenDown(t *testing.T) {
 	parse := parserWith(t, FallbackWhenDownEnv)
 	for input, want := range map[[2]string]bool{
@@ -79,7 +108,7 @@ func fallbacksOf(f Forward) string {
 
 func TestGuardOptions(t *testing.T) {
 	bare := mustParse(t, ".", "loop", "").Guard
-	require.Equal(t, &Guard{Position: Position{"Corefile", 2}, Interval: 30 * time.Second, APISync: true, Coalesce: true}, bare)
+	require.Equal(t, &Guard{Position: Position{"Corefile", 2}, Interval: 30 * time.Second, APISync: true, Coalesce: true, Resend: true}, bare)
 	require.Nil(t, mustParse(t, ".", "forward . 192.0.2.1", "").Guard)
 
 	block := mustParse(t, ".", `loop

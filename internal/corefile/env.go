@@ -13,12 +13,14 @@ const (
 	HostResolversEnv    = "LOOPGUARD_HOST_RESOLVERS" // likewise
 	FallbackWhenDownEnv = "LOOPGUARD_FALLBACK_WHEN_DOWN"
 	CoalesceEnv         = "LOOPGUARD_COALESCE"
+	ResendEnv           = "LOOPGUARD_RESEND"
+	ServeStaleEnv       = "LOOPGUARD_SERVE_STALE"
 	APIFallbackEnv      = "LOOPGUARD_API_FALLBACK"
 	EventsEnv           = "LOOPGUARD_EVENTS"
 )
 
 // Variables lists them all.
-var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, CoalesceEnv, APIFallbackEnv, EventsEnv}
+var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, CoalesceEnv, APIFallbackEnv, EventsEnv}
 
 // switches has false as well as off, which YAML turns into it.
 var switches = map[string]bool{"on": true, "true": true, "off": false, "false": false}
@@ -26,15 +28,17 @@ var switches = map[string]bool{"on": true, "true": true, "off": false, "false": 
 func (b *Block) adoptEnv(getenv func(string) string) error {
 	g := b.Guard
 	noCoalesce, coalesceErr := envSwitch(getenv, CoalesceEnv, "off")
+	noResend, resendErr := envSwitch(getenv, ResendEnv, "off")
 	whenDown, whenDownErr := envSwitch(getenv, FallbackWhenDownEnv, "true")
 	events, eventsErr := envSwitch(getenv, EventsEnv, "true")
 	hostResolvers, hostErr := envSwitch(getenv, HostResolversEnv, "true")
 	g.Coalesce, g.FallbackWhenDown, g.Events = g.Coalesce && !noCoalesce, g.FallbackWhenDown || whenDown, g.Events || events
+	g.Resend = g.Resend && !noResend
 	if hostResolvers && g.HostResolvers == nil && b.isRoot() {
 		g.HostResolvers = hostResolverFiles(Position{File: HostResolversEnv})
 	}
 	return cmp.Or(b.adoptEnvFallback(envList(getenv(FallbackEnv))), g.adoptEnvAPIFallback(envList(getenv(APIFallbackEnv))),
-		coalesceErr, whenDownErr, eventsErr, hostErr)
+		g.adoptEnvServeStale(getenv(ServeStaleEnv)), coalesceErr, resendErr, whenDownErr, eventsErr, hostErr)
 }
 
 // envSwitch reports whether a variable says what changed does, rather than the default.
@@ -63,4 +67,11 @@ func (g *Guard) adoptEnvAPIFallback(addresses []string) error {
 		return nil
 	}
 	return g.APIFallback.add(addresses, Position{File: APIFallbackEnv})
+}
+
+func (g *Guard) adoptEnvServeStale(value string) error {
+	if value = strings.ToLower(strings.TrimSpace(value)); value == "" || g.ServeStale.Position != (Position{}) {
+		return nil
+	}
+	return g.ServeStale.set(value, Position{File: ServeStaleEnv})
 }

@@ -27,6 +27,8 @@ type Guard struct {
 	APISync          bool
 	APIFallback      APIFallback
 	Coalesce         bool
+	Resend           bool
+	ServeStale       ServeStale
 	Events           bool
 }
 
@@ -36,7 +38,7 @@ func ParseGuard(mainFile string, tokens []caddyfile.Token) (*Guard, error) {
 	if err := misshapen(uses); err != nil {
 		return nil, err
 	}
-	guard := &Guard{Position: uses[0].Position, Interval: DefaultInterval, APISync: true, Coalesce: true}
+	guard := &Guard{Position: uses[0].Position, Interval: DefaultInterval, APISync: true, Coalesce: true, Resend: true}
 	for _, option := range uses[0].Options {
 		if err := guard.apply(option); err != nil {
 			return nil, err
@@ -117,9 +119,16 @@ func (g *Guard) apply(o Option) error {
 			return &Error{Position: o.Position, Fix: "write coalesce off, or leave the line out to have copies of a query share an answer"}
 		}
 		g.Coalesce = false
+	case "resend":
+		if !slices.Equal(o.Args, []string{"off"}) {
+			return &Error{Position: o.Position, Fix: "write resend off, or leave the line out to have a late query sent again"}
+		}
+		g.Resend = false
+	case "serve_stale":
+		return g.ServeStale.set(strings.Join(o.Args, " "), o.Position)
 	default:
 		return newError(o.Position, fmt.Sprintf("unknown option %q", o.Name),
-			"use fallback, fallback_for, host_resolvers, fallback_when_down, interval, allow_plaintext, coalesce, api_sync, api_fallback or events")
+			"use fallback, fallback_for, host_resolvers, fallback_when_down, serve_stale, resend, interval, allow_plaintext, coalesce, api_sync, api_fallback or events")
 	}
 	return nil
 }

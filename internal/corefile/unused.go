@@ -43,7 +43,8 @@ var (
 
 	needs = map[string]need{
 		FallbackEnv: needRootForward, HostResolversEnv: needRootForward, FallbackWhenDownEnv: needForward,
-		CoalesceEnv: needForward, APIFallbackEnv: needKubernetes, EventsEnv: needEither,
+		CoalesceEnv: needForward, APIFallbackEnv: needKubernetes, EventsEnv: needEither, ResendEnv: needForward,
+		ServeStaleEnv: needEither, // the chart sets it for any Corefile
 	}
 )
 

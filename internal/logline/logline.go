@@ -18,6 +18,7 @@ type Code string
 const (
 	ForwardingLoop Code = "forwarding-loop"
 	UpstreamDown   Code = "upstream-down"
+	UpstreamLossy  Code = "upstream-lossy"
 	NoUpstream     Code = "no-upstream"
 	LoopLimit      Code = "loop-limit"
 	CannotProbe    Code = "cannot-probe"

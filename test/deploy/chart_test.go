@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -159,10 +160,11 @@ fallback: [192.0.2.53, "192.0.2.54:5353", "2001:db8::53", "[2001:db8::54]:53", "
 
 func TestOutageDefaults(t *testing.T) {
 	// null is what an upgrade with --reuse-values has.
-	for value, blocks := range map[string]int{"replicas=2": 2, "serveStale=null": 2, "serveStale=false": 0} {
+	for value, on := range map[string]bool{"replicas=2": true, "serveStale=null": true, "serveStale=false": false} {
 		objects := render(t, "--set", value, "--set", `stubDomains.corp\.example={192.0.2.54}`)
 		corefile := corefileOf(t, objects)
-		assert.Equal(t, blocks, strings.Count(corefile, "serve_stale 1h verify\n"), value)
+		assert.Equal(t, on, slices.Contains(replicaSpec(t, objects).Containers[0].Env, corev1.EnvVar{Name: "LOOPGUARD_SERVE_STALE", Value: "1h"}), value)
+		assert.NotContains(t, corefile, "serve_stale", "cache's own gives wrong answers")
 		assert.Contains(t, corefile, "disable success cluster.local\n        disable denial cluster.local\n")
 		assert.NotContains(t, objects["Deployment/loopguard"], "LOOPGUARD_FALLBACK_WHEN_DOWN")
 	}

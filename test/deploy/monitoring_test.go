@@ -8,7 +8,10 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
@@ -112,6 +115,8 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 		return harness.Kubeconfig(t, "https://"+address, api.Serving.File, "secret")
 	}
 	upstream := startServer(t, "whoami").dns
+	var asked atomic.Int32
+	lossy := harness.NewMock(t, harness.If(func(q dns.Question) bool { return harness.FromClient(q) && asked.Add(1)%10 == 0 }, harness.Drop, harness.AnswerAs(harness.Primary)))
 	servers := map[string]*server{
 		"healthy":   startServer(t, "loopguard", "forward . "+upstream, "reload 2s 1s"),
 		"synced":    startServer(t, "loopguard", "kubernetes cluster.local {", "kubeconfig "+kubeconfig(api.Addr), "}"),
@@ -120,8 +125,11 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 		"saved":     startServer(t, "loopguard {", "fallback "+upstream, "}", "forward . SELF"),
 		"failing":   startServer(t, "loopguard", "forward . SELF"),
 		"spareless": startServer(t, "loopguard {", "fallback "+harness.FreeAddr(t), "}", "forward . "+upstream),
+		"lossy":     startServer(t, "loopguard", "forward . "+lossy.Addr),
 		"unsynced":  startServer(t, "loopguard", "kubernetes cluster.local {", "endpoint http://"+harness.FreeAddr(t), "}"),
 	}
+	stopAsking := sync.OnceValue(harness.Stream(20*time.Millisecond, func() harness.Who { return harness.Ask(servers["lossy"].dns, "example.test") }))
+	defer stopAsking()
 	p := startPrometheus(t, servers, func(instance string) string {
 		if instance == "healthy" || instance == "resolver" {
 			return "n1"
@@ -130,7 +138,7 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 	})
 
 	faults := []string{"ForwardingLoop saved", "FallbackActive saved", "ForwardingLoop failing", "NoUsableUpstream failing", "APIUnsynced unsynced",
-		"UpstreamDown spareless"}
+		"UpstreamDown spareless", "UpstreamLossy lossy"}
 	eventually(t, func(t *assert.CollectT) {
 		assert.Len(t, p.query(t, "coredns_loopguard_build_info"), len(servers))
 		assert.Len(t, p.query(t, `coredns_loopguard_api_state{state="synced"} == 1`), 2)
@@ -150,6 +158,7 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 		})
 	}
 
+	stopAsking()
 	for instance, s := range servers {
 		if instance != "healthy" && instance != "resolver" {
 			s.stop()

@@ -99,10 +99,14 @@ func TestBenchHealthyPath(t *testing.T) {
 		hot := slices.Repeat(newNames(100), 50)
 		figures := map[string][]float64{}
 		for round := range 12 {
-			// The second stock server is the control: its ratio shows the noise.
+			// The second stock server is the control: its ratio shows the noise. The last server has serve_stale.
 			var servers []*h.Server
-			for i, binary := range []string{h.Stock(t), h.Ours(t), h.Stock(t)} {
-				servers = append(servers, peer(t, binary, fmt.Sprintf("127.0.0.%d", 10+i)).Serve(usual, primaryIP))
+			for i, binary := range []string{h.Stock(t), h.Ours(t), h.Stock(t), h.Ours(t)} {
+				s := peer(t, binary, fmt.Sprintf("127.0.0.%d", 10+i))
+				if i == 3 {
+					s.Env = append(s.Env, "LOOPGUARD_SERVE_STALE=1h")
+				}
+				servers = append(servers, s.Serve(usual, primaryIP))
 			}
 			time.Sleep(time.Second)
 			figures["idle RSS, MiB: stock"] = append(figures["idle RSS, MiB: stock"], memoryMiB(t, servers[0], "VmRSS"))
@@ -110,16 +114,18 @@ func TestBenchHealthyPath(t *testing.T) {
 			for _, path := range []string{"hit", "miss"} {
 				// The machine's speed drifts within seconds, so the turns are many and short.
 				const repeats = 4
-				var cpu [3]float64
-				for _, turn := range slices.Repeat([]int{0, 1, 2, 2, 1, 0}, repeats) {
-					side, names := (turn+round)%3, hot
+				var cpu [4]float64
+				for _, turn := range slices.Repeat([]int{0, 1, 2, 3, 3, 2, 1, 0}, repeats) {
+					side, names := (turn+round)%4, hot
 					if path == "miss" {
 						names = newNames(2500)
 					}
 					cost, _ := dnsperf(t, servers[side], names)
 					cpu[side] += cost / (2 * repeats)
 				}
-				for name, value := range map[string]float64{"stock, us": cpu[0], "ours / stock": 2 * cpu[1] / (cpu[0] + cpu[2]), "stock / stock": cpu[2] / cpu[0]} {
+				for name, value := range map[string]float64{
+					"stock, us": cpu[0], "ours / stock": 2 * cpu[1] / (cpu[0] + cpu[2]), "stock / stock": cpu[2] / cpu[0], "serve_stale / ours": cpu[3] / cpu[1],
+				} {
 					figures["CPU, cache "+path+": "+name] = append(figures["CPU, cache "+path+": "+name], value)
 				}
 			}
@@ -128,7 +134,7 @@ func TestBenchHealthyPath(t *testing.T) {
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(figures)) {
-			t.Logf("%-32s %s", name, spread(figures[name]))
+			t.Logf("%-36s %s", name, spread(figures[name]))
 		}
 	})
 }
@@ -180,15 +186,20 @@ func TestBenchOutages(t *testing.T) {
 	h.Isolated(t, func(t *testing.T) {
 		upstream := h.MockAt(t, primaryIP+":53", h.Drop)
 		const uncached = "loop\nforward . %s"
+		manyNames := func(count, perSecond int) func(*h.Server) {
+			return func(s *h.Server) {
+				data := h.WriteFile(t, s.Dir, "queries", strings.Join(newNames(count), " A\n")+" A\n")
+				h.Run(t, "dnsperf", "-s", "127.0.0.10", "-d", data, "-Q", strconv.Itoa(perSecond), "-q", "4000", "-t", "1")
+			}
+		}
 		for _, c := range []struct {
 			name, corefile string
 			policy         h.Policy
 			load           func(*h.Server)
 		}{
 			{"dead upstream, one busy name", usual, h.Drop, func(s *h.Server) { flood(t, s, 12000, 2000, false) }},
-			{"dead upstream, many names", usual, h.Drop, func(s *h.Server) {
-				h.Run(t, "dnsperf", "-s", "127.0.0.10", "-d", h.WriteFile(t, s.Dir, "queries", strings.Join(newNames(6000), " A\n")+" A\n"), "-Q", "1000", "-q", "4000", "-t", "1")
-			}},
+			{"dead upstream, many names", usual, h.Drop, manyNames(6000, 1000)},
+			{"the same with no limit", "cache 30\n" + uncached, h.Drop, manyNames(12500, 1250)},
 			{"one name with many subnets", uncached, h.After(500*time.Millisecond, h.AnswerAs(h.Primary)), func(s *h.Server) { flood(t, s, 5000, 1000, true) }},
 			{"SERVFAIL after 1 s", uncached, h.After(time.Second, h.Rcode(dns.RcodeServerFailure)), func(s *h.Server) { flood(t, s, 2500, 500, false) }},
 		} {

@@ -69,7 +69,9 @@ var middleBoxes = map[string]func(t *testing.T, to string){
 	"unbound": func(t *testing.T, to string) { startUnbound(t, to, `module-config: "iterator"`) },
 }
 
-func startUnbound(t *testing.T, to, options string) {
+func startUnbound(t *testing.T, to, options string) { startUnboundAt(t, middle, options, to) }
+
+func startUnboundAt(t *testing.T, ip, options string, to ...string) {
 	h.NeedTools(t, "unbound")
 	dir := t.TempDir()
 	config := h.WriteFile(t, dir, "unbound.conf", fmt.Sprintf(`server:
@@ -87,9 +89,9 @@ func startUnbound(t *testing.T, to, options string) {
 	forward-zone:
 		name: "."
 		forward-addr: %s
-	`, middle, dir, options, to))
+	`, ip, dir, options, strings.Join(to, "\nforward-addr: ")))
 	h.Spawn(t, exec.Command("unbound", "-d", "-c", config))
-	awaitListener(t, middle)
+	awaitListener(t, ip)
 }
 
 func nft(t *testing.T, script string) {

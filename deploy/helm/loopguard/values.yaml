@@ -26,8 +26,8 @@ hostResolvers: false
 # then sees your inside names, and answers NXDOMAIN for them: list their zones in stubDomains.
 fallbackWhenDown: false
 
-# Answer outside names from cache entries up to an hour past their TTL, while the upstream fails.
-# It applies to the built-in Corefile and to stubDomains, and never to clusterDomain.
+# While the upstreams fail, give each outside name its last answer, up to an hour past its TTL.
+# It applies to every guarded block, also of a corefile of your own, and never to cluster names.
 serveStale: true
 
 # The API server's own addresses, such as [192.0.2.10:6443], for a new pod that cannot reach the kubernetes Service.

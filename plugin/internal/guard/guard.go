@@ -6,6 +6,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
@@ -18,6 +19,8 @@ import (
 
 	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/exchange"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/stale"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
@@ -39,6 +42,7 @@ type Config struct {
 	Block        corefile.Block
 	Upstreams    *targets.Set
 	Connect      func(host.ForwardConfig) (upstream.Wire, error)
+	Stale        *stale.Store
 	Tail         plugin.Handler // after the last forward; may be nil
 	Reporter     *report.Block
 	Predecessors []*Guard // of the same block, before a reload
@@ -49,6 +53,7 @@ type Guard struct {
 	Config
 	pool      *upstream.Pool
 	forwards  []*exchange.Forward
+	shelves   map[string]*stale.Shelf // by what a forward is
 	returners atomic.Pointer[map[netip.Addr]time.Time]
 	relaying  chan struct{}
 
@@ -71,14 +76,14 @@ func Start(config Config) (*Guard, error) {
 	rand.Read(seed[:])
 	g := &Guard{
 		Config: config, detector: detect.New(config.Block.Guard.Interval, seed), relaying: make(chan struct{}, maxRelaying),
-		events: make(chan func(time.Time), maxEvents), stopped: make(chan struct{}),
+		events: make(chan func(time.Time), maxEvents), stopped: make(chan struct{}), shelves: map[string]*stale.Shelf{},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.pool = upstream.NewPool(g.ctx, g.Connect, g.healthChanged)
 	g.returners.Store(new(map[netip.Addr]time.Time))
 	shared := &exchange.Block{Pool: g.pool, Suspect: g.suspect, IsReturner: g.isReturner, Count: g.Reporter.CountQuery, After: g.serveFrom}
 	for i, forward := range g.Upstreams.Forwards() {
-		g.forwards = append(g.forwards, shared.Forward(i, forward))
+		g.forwards = append(g.forwards, shared.Forward(i, forward, g.shelf(forward)))
 	}
 	for _, old := range g.Predecessors {
 		old.call(func(time.Time) {
@@ -104,6 +109,23 @@ func Start(config Config) (*Guard, error) {
 	}
 	go g.run()
 	return g, nil
+}
+
+// shelf returns a forward's expired answers. They survive a reload that leaves its zone and its upstreams as they were written.
+func (g *Guard) shelf(forward route.Forward) *stale.Shelf {
+	if forward.Options.ServeStale == 0 {
+		return nil
+	}
+	key := forward.ID
+	for _, to := range forward.Directive.To {
+		key += " " + to.Text
+	}
+	var before *stale.Shelf
+	for _, old := range g.Predecessors {
+		before = cmp.Or(before, old.shelves[key])
+	}
+	g.shelves[key] = g.Stale.Shelf(before, forward.Options.ServeStale, g.Block.ClusterZones)
+	return g.shelves[key]
 }
 
 // Listening starts the routine probes.
@@ -207,7 +229,7 @@ func (g *Guard) step(event func(now time.Time)) (wake time.Time) {
 		var settled bool
 		if state.Outages, settled = routing.Outages(); settled {
 			state.Plans, state.Files, state.Unusable, state.ApplyError = routing.Plans, g.Upstreams.Files(), routing.Unusable, g.applyError
-			g.unreported = false
+			state.Losses, g.unreported = routing.Losses(), false
 			g.Reporter.Sync(time.Now(), state)
 		}
 	}
@@ -221,7 +243,7 @@ func (g *Guard) interrupt() {
 }
 
 func (g *Guard) healthChanged() {
-	if g.Block.Guard.FallbackWhenDown {
+	if g.Block.Guard.FallbackWhenDown || len(g.shelves) > 0 {
 		g.interrupt()
 	}
 	g.post(func(time.Time) { g.unreported = true })

@@ -27,7 +27,7 @@ type hiddenLoop struct {
 }
 
 // returns gives the number of queries that come back for one client's query, or infinity past 100 for each replica.
-func (l hiddenLoop) returns(t *testing.T, seed uint64, replicas int, cached bool) float64 {
+func (l hiddenLoop) returns(t *testing.T, seed uint64, replicas int, cached bool, guard string) float64 {
 	var mu sync.Mutex
 	var returned atomic.Int64
 	var cutOff atomic.Bool
@@ -49,7 +49,7 @@ func (l hiddenLoop) returns(t *testing.T, seed uint64, replicas int, cached bool
 		return comeBack(r, l.round)
 	}, works)
 	for i := range sites {
-		if sites[i] = newSite(t, "loopguard\n"+l.forward, policy, policy); cached {
+		if sites[i] = newSite(t, guard+"\n"+l.forward, policy, policy); cached {
 			front := cache.New()
 			front.Next, sites[i].handler = sites[i].handler, front
 		}
@@ -60,12 +60,24 @@ func (l hiddenLoop) returns(t *testing.T, seed uint64, replicas int, cached bool
 		before = returned.Load()
 	}
 	for _, s := range sites {
-		require.LessOrEqual(t, s.sockets.peak, 8, "however long it lasts")
+		require.LessOrEqual(t, s.sockets.peak, 12, "however long it lasts")
 	}
 	if cutOff.Load() {
 		return math.Inf(1)
 	}
 	return float64(returned.Load())
+}
+
+// mean gives the returns for each replica.
+func (l hiddenLoop) mean(t *testing.T, replicas int, cached bool, guard string) (each float64) {
+	runs := min(10, 50/replicas)
+	for seed := range uint64(runs) {
+		synctest.Test(t, func(t *testing.T) {
+			t.Cleanup(func() { time.Sleep(time.Hour) })
+			each += l.returns(t, seed, replicas, cached, guard) / float64(runs*replicas)
+		})
+	}
+	return each
 }
 
 // docs/performance.md has these figures.
@@ -88,13 +100,8 @@ func TestHiddenLoopDiesOut(t *testing.T) {
 		for i, cached := range []bool{true, false} {
 			figures := ""
 			for _, replicas := range []int{1, 2, 5, 10, 50} {
-				each, runs := 0.0, min(10, 100/replicas)
-				for seed := range uint64(runs) {
-					synctest.Test(t, func(t *testing.T) {
-						t.Cleanup(func() { time.Sleep(time.Hour) })
-						each += c.loop.returns(t, seed, replicas, cached) / float64(runs*replicas)
-					})
-				}
+				// The second is what a loop comes to once it has used up the budget for resends.
+				each := max(c.loop.mean(t, replicas, cached, "loopguard"), c.loop.mean(t, replicas, cached, "loopguard { resend off }"))
 				require.True(t, each < c.below || replicas > c.replicas[i], "%s, cache %v, %d replicas: %.1f", c.name, cached, replicas, each)
 				figures += fmt.Sprintf(" | %5.1f", each)
 			}
@@ -112,7 +119,7 @@ func TestLoopThatChangesItsOptionsIsCutOff(t *testing.T) {
 		}, works))
 		response, _ := serve(context.Background(), s.handler, h.Query("host.a", dns.TypeA).SetEdns0(512, false), &test.ResponseWriter{})
 		require.Equal(t, dns.RcodeRefused, response.Rcode)
-		require.Len(t, s.servers[primary].tries, 2000)
+		require.InDelta(t, 2000, len(s.servers[primary].tries), 10, "and the resends that a new budget allows")
 	})
 }
 

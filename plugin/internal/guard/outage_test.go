@@ -123,15 +123,16 @@ func TestNoFalseAlarm(t *testing.T) {
 		"only its own hosts":              {up: h.If(func(q dns.Question) bool { return h.FromClient(q) && h.Under("corp.")(q) }, works, refuses), first: "corp", then: "a"},
 		"TCP is blocked for a TCP client": {up: noTCP, first: "a", then: "a", tcp: true},
 	} {
-		for seed := range uint64(6) {
+		for seed := range uint64(9) {
 			simulate(t, fmt.Sprint(name, " ", seed), func(t *testing.T) {
 				gap := []time.Duration{100 * ms, 700 * ms, 5 * sec}[seed%3]
-				s := newSite(t, []string{reporting, whenDown}[seed%2]+toPrimary+" {\n"+c.options+"\n}", c.up)
+				s := newSite(t, []string{reporting, whenDown, remembering}[seed/3]+toPrimary+" {\n"+c.options+"\n}", c.up)
 				s.overTCP = c.tcp
 				s.clients(gap, gap, c.first)
 				s.servers[primary].set(losing(seed, c.loss, c.up))
 				require.Zero(t, s.clients(3*time.Minute, gap, c.then)[h.Fallback])
-				require.Empty(t, s.story())
+				require.NotContains(t, fmt.Sprint(s.lines()), "upstream-down")
+				require.True(t, c.loss > 0 || len(s.lines()) == 0, s.lines())
 			})
 		}
 	}

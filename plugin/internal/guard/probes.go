@@ -13,23 +13,30 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
 )
 
-// takeProbe deals with a query that has a probe's name. If it is not taken, it is an ordinary one.
-func (g *Guard) takeProbe(name probe.Name, w dns.ResponseWriter, r *dns.Msg) (answer probe.Reply, taken bool) {
+// answerProbe returns the response to a probe, or nil for a query that is to be forwarded like any other.
+func (g *Guard) answerProbe(w dns.ResponseWriter, r *dns.Msg) *dns.Msg {
+	name, isProbe := probe.Parse(r.Question[0].Name)
+	if !isProbe || r.Question[0].Qclass != dns.ClassINET {
+		return nil
+	}
 	arrival := detect.Arrival{Name: name, Type: r.Question[0].Qtype, TCP: (&request.Request{W: w}).Proto() == "tcp", From: exchange.ClientOf(w)}
 	var handling detect.Handling
 	var relayed detect.Probe
 	g.withDetector(func(now time.Time) { handling, relayed = g.detector.Arrived(now, arrival) })
 	g.post(func(time.Time) {}) // to have what follows from it carried out
-	if handling == detect.Relay {
+	switch handling {
+	case detect.Forward:
+		return nil
+	case detect.Relay:
 		select {
 		case g.relaying <- struct{}{}:
 			defer func() { <-g.relaying }()
-			return g.send(relayed), true
+			return probe.Answer(r, g.send(relayed))
 		default:
-			return answer, false
+			return nil
 		}
 	}
-	return probe.Reply{Kind: verdict.Clean, Marked: handling == detect.Mark}, handling != detect.Forward
+	return probe.Answer(r, probe.Reply{Kind: verdict.Clean, Marked: handling == detect.Mark})
 }
 
 func (g *Guard) send(p detect.Probe) probe.Reply {

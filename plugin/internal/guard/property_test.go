@@ -141,7 +141,7 @@ type outcome struct {
 
 func (o outcome) answered() bool { return o.rcode == dns.RcodeSuccess || o.rcode == dns.RcodeNameError }
 
-// run is a world being played. A query's nth try has the same fate in each run, if it goes to the same server at the same time.
+// run is a world being played. A query's try has the same fate in each run, if it goes to the same server at the same time.
 type run struct {
 	world
 	began    time.Time
@@ -157,7 +157,7 @@ func (r *run) policy(server int) h.Policy {
 		failed := r.delay > r.readTimeout
 		if down := r.outages[server]; at >= down.from && at < down.until {
 			f, failed = down.fate, true
-		} else if rand.New(rand.NewPCG(r.seed, uint64(m.Id)<<16|uint64(len(o.tries)))).Float64() < r.loss {
+		} else if rand.New(rand.NewPCG(r.seed, uint64(m.Id)<<48|uint64(at))).Float64() < r.loss {
 			f.rcode, failed = lost, true
 		}
 		o.tries = append(o.tries, sent{at, server, failed})
@@ -240,7 +240,7 @@ func TestLoneQueriesGoAsOnStock(t *testing.T) {
 	for seed := range uint64(60) {
 		w := newWorld(seed, "sequential", "round_robin")
 		stock := w.onStock(t)
-		ours, _ := w.onOurs(t, "loopguard {\ncoalesce off\n}")
+		ours, _ := w.onOurs(t, "loopguard {\ncoalesce off\nresend off\n}")
 		for id := range w.asks {
 			require.Equal(t, stock.outcomes[id], ours.outcomes[id], "seed %d, query %d:\n%s", seed, id, w.forwards)
 		}
@@ -267,7 +267,7 @@ func TestCoalescingIsNoWorseThanStock(t *testing.T) {
 	for seed := range uint64(80) {
 		w := newWorld(seed, "sequential")
 		stock := w.onStock(t)
-		ours, sockets := w.onOurs(t, "loopguard")
+		ours, sockets := w.onOurs(t, "loopguard { resend off }")
 		var stockSends, ourSends int
 		for id, got := range ours.outcomes {
 			want, alike := stock.outcomes[id], w.alike(id)

@@ -7,19 +7,15 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
-	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 )
 
 // ServeDNS does the work of the block's forward directives.
 func (g *Guard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	q := &r.Question[0]
-	if g.pool.IsOwnCheck(q.Name) {
+	if g.pool.IsOwnCheck(r.Question[0].Name) {
 		return dns.RcodeSuccess, nil // with no response, which would pass for the upstream's own
 	}
-	if name, isProbe := probe.Parse(q.Name); isProbe && q.Qclass == dns.ClassINET {
-		if answer, taken := g.takeProbe(name, w, r); taken {
-			return reply.Write(w, probe.Answer(r, answer))
-		}
+	if answer := g.answerProbe(w, r); answer != nil {
+		return reply.Write(w, answer)
 	}
 	return g.serveFrom(ctx, w, r, 0)
 }

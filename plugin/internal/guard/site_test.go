@@ -27,6 +27,7 @@ import (
 	"github.com/loopguard/loopguard/internal/logline"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/stale"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
@@ -42,11 +43,12 @@ const (
 
 	primary, second, fallback = "192.0.2.1:53", "192.0.2.2:53", "192.0.2.3:53"
 
-	reporting  = "loopguard {\nfallback " + fallback + "\n}\n"
-	whenDown   = "loopguard {\nfallback " + fallback + "\nfallback_when_down\n}\n"
-	toPrimary  = "forward . " + primary
-	toBoth     = "forward . " + primary + " " + second
-	sequential = toBoth + " {\npolicy sequential\n}"
+	reporting   = "loopguard {\nfallback " + fallback + "\n}\n"
+	whenDown    = "loopguard {\nfallback " + fallback + "\nfallback_when_down\n}\n"
+	remembering = "loopguard {\nserve_stale 1h\n}\n"
+	toPrimary   = "forward . " + primary
+	toBoth      = "forward . " + primary + " " + second
+	sequential  = toBoth + " {\npolicy sequential\n}"
 )
 
 type tally = map[h.Who]int
@@ -126,7 +128,7 @@ func (w wire) send(list *[]string, r *dns.Msg, tcp bool, timeout time.Duration) 
 	return result
 }
 
-func (w wire) Try(client *host.Client, r *dns.Msg, _ time.Time) *reply.Result {
+func (w wire) Try(client *host.Client, r *dns.Msg, _ time.Time, _ bool) *reply.Result {
 	defer w.site.sockets.use()()
 	return w.send(&w.tries, r, w.options.OverTCP(client.RemoteAddr().Network() == "tcp"), w.options.ReadTimeout)
 }
@@ -170,6 +172,7 @@ type site struct {
 	handler plugin.Handler
 	servers map[string]*server
 	sockets gauge
+	expired *stale.Store
 	metrics *prometheus.Registry
 	overTCP bool
 
@@ -177,6 +180,7 @@ type site struct {
 	log     []logline.Line
 	stalled chan struct{} // the log, unless nil
 	longest time.Duration // of the last clients' waits
+	waits   []time.Duration
 }
 
 func (s *site) Info(v ...any) { s.Warning(v...) }
@@ -214,7 +218,7 @@ func configOf(t testing.TB, body string) Config {
 
 // newSite starts a replica whose servers work, except as policies say, in the order primary, second, fallback.
 func newSite(t testing.TB, body string, policies ...h.Policy) *site {
-	s := &site{t: t, servers: map[string]*server{}}
+	s := &site{t: t, servers: map[string]*server{}, expired: stale.NewStore(1 << 20)}
 	for i, addr := range []string{primary, second, fallback} {
 		if s.servers[addr] = (&server{policy: h.After(10*ms, h.AnswerAs(h.Sources[i]))}); i < len(policies) && policies[i] != nil {
 			s.servers[addr].policy = policies[i]
@@ -228,6 +232,7 @@ func newSite(t testing.TB, body string, policies ...h.Policy) *site {
 func (s *site) load(body string) {
 	config, collector := configOf(s.t, body), report.NewCollector()
 	config.Reporter = collector.AddBlock(report.Site{Servers: []string{""}}, advice.Surroundings{}, report.Output{Log: s})
+	config.Stale = s.expired
 	config.Connect = func(c host.ForwardConfig) (upstream.Wire, error) {
 		return wire{s.servers[c.Target.Spec()], s, c.Target.Spec(), route.OptionsOf(c.Directive, config.Block.Guard)}, nil
 	}
@@ -267,16 +272,21 @@ func (s *site) ask(name string) h.Who {
 	m, _ := serve(context.Background(), s.handler, h.Query(name, dns.TypeA), &test.ResponseWriter{TCP: s.overTCP})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.longest = max(s.longest, time.Since(began))
+	s.longest, s.waits = max(s.longest, time.Since(began)), append(s.waits, time.Since(began))
 	return h.Identify(m)
 }
 
 // clients ask for new names under each zone in turn, and it returns who answered.
 func (s *site) clients(duration, gap time.Duration, zones ...string) tally {
 	var n atomic.Int64
-	s.longest = 0
+	s.longest, s.waits = 0, nil
 	defer time.Sleep(gap)
 	return h.Tally(int(duration/gap), gap, func() h.Who { return s.ask(h.Unique(zones[int(n.Add(1)-1)%len(zones)])) })
+}
+
+// wait returns the time within which this share of the last clients had their results.
+func (s *site) wait(share float64) time.Duration {
+	return slices.Sorted(slices.Values(s.waits))[int(share*float64(len(s.waits)-1))]
 }
 
 func (s *site) lines() []logline.Line {

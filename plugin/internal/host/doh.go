@@ -14,6 +14,7 @@ import (
 func tellHTTPStatus(upstream *proxy.Proxy, source net.IP, timeout time.Duration) {
 	inner := http.DefaultTransport.(*http.Transport).Clone()
 	inner.TLSClientConfig = upstream.GetHealthchecker().GetTLSConfig()
+	inner.DisableKeepAlives = true // as with the other transports' `expire 0s`
 	inner.DialContext = (&net.Dialer{LocalAddr: &net.TCPAddr{IP: source}}).DialContext
 	if doh, ok := any(upstream).(interface{ SetHTTPClient(*http.Client) }); ok { // so that this compiles with a CoreDNS that has no DoH
 		doh.SetHTTPClient(&http.Client{Transport: statusTeller{inner}, Timeout: timeout})

@@ -36,10 +36,11 @@ type ForwardConfig struct {
 // Forward is the forward plugin, cut down to one upstream and one try. It does the wire
 // work: transports, TLS, the pool of connections, dnstap, its metrics and its health check.
 type Forward struct {
-	clients, checks, probes *forward.Forward
-	proxy                   *proxy.Proxy
-	maxFails                uint32
-	overTLS                 bool
+	clients, checks *forward.Forward // share a pool of connections
+	resends, probes *forward.Forward // open a new one each time
+	proxy           *proxy.Proxy
+	maxFails        uint32
+	overTLS         bool
 }
 
 // StartForward has forward's own setup build the upstream.
@@ -59,19 +60,21 @@ func StartForward(config ForwardConfig) (*Forward, error) {
 	}
 	clients, clientsErr := build(config.Root, target.Spec(), lines)
 	checks, checksErr := build("", nowhere, own.without("tls"))
+	resends, resendsErr := build("", nowhere, own.without("tls"))
 	// A reused socket keeps its conntrack entry, and would always reach the same replica behind a VIP.
 	probes, probesErr := build(config.Root, target.Spec(),
 		own.without("max_age", "force_tcp", "prefer_udp").with("expire", "0s").with("read_timeout", config.ProbeTimeout.String()))
-	if err := cmp.Or(clientsErr, checksErr, probesErr); err != nil {
+	if err := cmp.Or(clientsErr, checksErr, resendsErr, probesErr); err != nil {
 		return nil, err
 	}
-	f := &Forward{clients, checks, probes, clients.List()[0], uint32(maxFails), target.Transport == transport.TLS}
-	checks.List()[0] = f.proxy // the list is forward's own slice: TestChecksUseTheClientsConnections
+	f := &Forward{clients, checks, resends, probes, clients.List()[0], uint32(maxFails), target.Transport == transport.TLS}
+	checks.List()[0], resends.List()[0] = f.proxy, probes.List()[0] // the list is forward's own slice: TestChecksUseTheClientsConnections
 	if target.Transport == transport.HTTPS {
 		tellHTTPStatus(probes.List()[0], net.ParseIP(directive.Last("source_address")), config.ProbeTimeout)
 	}
 	if config.Tap != nil {
 		clients.SetTapPlugin(config.Tap)
+		resends.SetTapPlugin(config.Tap)
 	}
 	return f, errors.Join(clients.OnStartup(), probes.OnStartup())
 }
@@ -83,12 +86,15 @@ func (f *Forward) Stop() { _, _ = f.clients.OnShutdown(), f.probes.OnShutdown() 
 func (f *Forward) Unhealthy() bool { return f.proxy.Down(f.maxFails) }
 
 // Try sends a client's query once. A TLS handshake must end by connectBy.
-func (f *Forward) Try(client *Client, r *dns.Msg, connectBy time.Time) *reply.Result {
+func (f *Forward) Try(client *Client, r *dns.Msg, connectBy time.Time, newConnection bool) *reply.Result {
 	ctx := client.ctx
 	if f.overTLS { // where forward applies a deadline to nothing else
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, connectBy)
 		defer cancel()
+	}
+	if newConnection {
+		return f.send(ctx, f.resends, client, r)
 	}
 	return f.send(ctx, f.clients, client, r)
 }

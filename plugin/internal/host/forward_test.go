@@ -37,7 +37,7 @@ func start(t *testing.T, lines, to string) *Forward {
 func query() *dns.Msg { return h.Query(h.Unique("example.org"), dns.TypeA) }
 
 func try(ctx context.Context, f *Forward) *reply.Result {
-	return f.Try(new(ClientOf(ctx, ownClient(false))), query(), time.Now().Add(time.Minute))
+	return f.Try(new(ClientOf(ctx, ownClient(false))), query(), time.Now().Add(time.Minute), false)
 }
 
 func TestTrySendsOnceWhateverTheHealthCheckSays(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/health"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/targets"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
@@ -17,6 +18,7 @@ type State struct {
 	Plans      route.Plans // that are in effect
 	Files      map[string]targets.File
 	Outages    route.Outages
+	Losses     map[verdict.Key]health.Loss
 	Unusable   map[corefile.Target]error
 	ApplyError error // why newer plans are not in effect
 	Full       bool  // see verdict.Ledger.Full
@@ -53,7 +55,7 @@ func (b *Block) Adopt(old *Block) {
 
 // Sync brings the metrics and the log in line with state.
 func (b *Block) Sync(now time.Time, state State) {
-	b.state.Store(&State{Plans: state.Plans, Outages: state.Outages})
+	b.state.Store(&State{Plans: state.Plans, Outages: state.Outages, Losses: state.Losses})
 	for _, path := range slices.Sorted(maps.Keys(state.Files)) {
 		before, known := b.files[path]
 		logFileRead(b.out.Log, path, before, state.Files[path], !known)
@@ -62,7 +64,7 @@ func (b *Block) Sync(now time.Time, state State) {
 	b.syncLoops(now, state)
 	b.syncOutages(now, state)
 
-	faults := slices.Concat(unreadableFiles(state.Files), b.noUpstream(state), cannotProbe(state.Unusable))
+	faults := slices.Concat(unreadableFiles(state.Files), b.noUpstream(state), b.lossy(state), cannotProbe(state.Unusable))
 	if state.Full {
 		faults = append(faults, loopLimit())
 	}

@@ -27,6 +27,14 @@ type fault[K comparable] struct {
 	ended logline.Line // what to say when it is over
 }
 
+// gist is what must change for a fault to be logged before its reminder. A lossy upstream's figure changes all the time.
+func (f fault[K]) gist() string {
+	if f.line.Code == logline.UpstreamLossy {
+		return f.ended.String()
+	}
+	return f.line.String()
+}
+
 type entry[K comparable] struct {
 	fault[K]
 	said          string
@@ -45,7 +53,7 @@ func (j journal[K]) sync(out Output, faults []fault[K], now time.Time) (ended []
 		if !known {
 			e.since, e.changes = now, rate.NewLimiter(rate.Every(changeEvery), changeBurst)
 		}
-		switch text := f.line.String(); {
+		switch text := f.gist(); {
 		case text != e.said && e.changes.AllowN(now, 1):
 			out.fault(f.line, 0)
 			e.said, e.logged = text, now

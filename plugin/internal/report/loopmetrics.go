@@ -24,6 +24,8 @@ const (
 	Failed   Action = "failed"
 	Shared   Action = "shared"
 	Refused  Action = "refused"
+	Resent   Action = "resent"
+	Stale    Action = "stale"
 )
 
 // How a probe ended.
@@ -34,7 +36,7 @@ const (
 )
 
 var (
-	actions      = []Action{Fallback, Failed, Shared, Refused}
+	actions      = []Action{Fallback, Failed, Shared, Refused, Resent, Stale}
 	probeResults = []string{looped, answered, unanswered}
 )
 
@@ -114,6 +116,7 @@ func (m *loopMetrics) sample() samples {
 			for _, reason := range advice.DownReasons {
 				raise(oneIf(state.Outages[key.With("", 0)].Reason == reason), upstreamDown, key.Zone, to, string(reason))
 			}
+			raise(oneIf(state.Losses[key.With("", 0)].Share > 0), upstreamLossy, key.Zone, to)
 			raise(0, loopsDetected, to)
 			for _, result := range probeResults {
 				raise(0, probesTotal, to, result)

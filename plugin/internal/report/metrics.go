@@ -30,6 +30,7 @@ func define(kind prometheus.ValueType, name, help string, labels ...string) *fam
 var (
 	upstreamLooping = define(prometheus.GaugeValue, "upstream_looping", "1 while the upstream leads back to this server for the zone.", "zone", "type", "to")
 	upstreamDown    = define(prometheus.GaugeValue, "upstream_down", "1 while the upstream or fallback is down, for this reason.", "zone", "to", "reason")
+	upstreamLossy   = define(prometheus.GaugeValue, "upstream_lossy", "1 while the upstream or fallback loses queries.", "zone", "to")
 	fallbackActive  = define(prometheus.GaugeValue, "fallback_active", "1 while a fallback serves the zone.", "zone")
 	usableUpstreams = define(prometheus.GaugeValue, "usable_upstreams", "Upstreams or fallbacks in use for the zone that are not down. 0 means that most queries fail.", "zone")
 	loopsDetected   = define(prometheus.CounterValue, "loops_detected_total", "Loops proved.", "to")

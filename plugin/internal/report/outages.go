@@ -19,10 +19,9 @@ func (b *Block) syncOutages(now time.Time, state State) {
 	plans := state.Plans
 	var faults []fault[verdict.Key]
 	for i := range plans {
-		told := map[string]bool{}
-		for _, key := range plans[i].RoutineProbes() {
-			if _, down := state.Outages[key.With("", 0)]; down && !told[key.Upstream] {
-				told[key.Upstream], faults = true, append(faults, b.outage(state, i, key))
+		for _, key := range firstProbes(&plans[i]) {
+			if _, down := state.Outages[key.With("", 0)]; down {
+				faults = append(faults, b.outage(state, i, key))
 			}
 		}
 	}
@@ -43,18 +42,18 @@ func (b *Block) syncOutages(now time.Time, state State) {
 
 func (b *Block) outage(state State, index int, key verdict.Key) fault[verdict.Key] {
 	plan := &state.Plans[index]
-	target, isFallback, _ := plan.Find(key.Upstream)
+	target, _, _ := plan.Find(key.Upstream)
 	outage, rule := state.Outages.Of(plan, target), plan.Rule(key.Zone, verdict.AllTypes)
-	subject := fmt.Sprintf("%s %s (%s) for zone %q", logline.Role(isFallback), key.Upstream, target.Position, key.Zone)
-	fields := slices.Concat([]string{"to", target.Addr.String(), "role", logline.Role(isFallback)}, PositionFields(target.Position), []string{"zone", key.Zone})
-
+	subject, fields := describe(plan, key)
 	line := logline.New(logline.UpstreamDown, subject+" is down: "+outage.Symptom()+".", fields...).With("reason", string(outage.Reason))
 	line = state.withServing(line, index, key.Zone, verdict.AllTypes)
 	switch rescued := line.Get("clients") == "answered" && slices.Contains(rule.To, target); {
 	case rescued && plan.Options.FallbackWhenDown:
 		line.Text += " It is still asked, with a short head start, for the names that it may know."
 	case rescued && outage.Reason == advice.DownTimeout:
-		line.Text += " Until forward's own health check leaves it out, each query that goes to it first waits for read_timeout."
+		line.Text += " Until forward's own health check leaves it out, a query that goes to it first may wait for read_timeout."
+	case line.Get("clients") == "failing" && plan.Options.ServeStale > 0:
+		line.Text += " Names that have been answered before get their last answer."
 	}
 	if allSilent(plan, state.Outages) {
 		line.Text += " " + advice.OwnWayOut(b.around.Place)
@@ -64,6 +63,23 @@ func (b *Block) outage(state State, index int, key verdict.Key) fault[verdict.Ke
 		line = line.With("cause", string(outage.Cause))
 	}
 	return fault[verdict.Key]{key, line, logline.New(logline.UpstreamDown, subject, fields...)}
+}
+
+// firstProbes has one key for each of a plan's servers, with the first zone that it serves.
+func firstProbes(plan *route.Plan) []verdict.Key {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(plan.RoutineProbes(), func(key verdict.Key) (again bool) {
+		again, seen[key.Upstream] = seen[key.Upstream], true
+		return again
+	})
+}
+
+// describe names a server for people, and in fields.
+func describe(plan *route.Plan, key verdict.Key) (subject string, fields []string) {
+	target, isFallback, _ := plan.Find(key.Upstream)
+	role := logline.Role(isFallback)
+	return fmt.Sprintf("%s %s (%s) for zone %q", role, key.Upstream, target.Position, key.Zone),
+		slices.Concat([]string{"to", target.Addr.String(), "role", role}, PositionFields(target.Position), []string{"zone", key.Zone})
 }
 
 // allSilent reports whether the forward has several servers, and hears from none.

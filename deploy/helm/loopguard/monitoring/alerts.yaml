@@ -23,6 +23,16 @@ groups:
           description: The pod's log says how it fails. Query it with dig from the pod's node.
           runbook: docs/monitoring.md#loopguardupstreamdown
 
+      - alert: LoopguardUpstreamLossy
+        expr: max without (server) (coredns_loopguard_upstream_lossy) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Upstream or fallback {{ $labels.to }} of {{ $labels.instance }} loses queries for zone {{ $labels.zone }}'
+          description: Lost queries are sent again. The pod's log says how many are lost, and whether a rate limit is likely.
+          runbook: docs/monitoring.md#loopguardupstreamlossy
+
       - alert: LoopguardFallbackActive
         expr: max without (server) (coredns_loopguard_fallback_active) == 1
         for: 5m

@@ -44,6 +44,25 @@ tests:
               runbook: docs/monitoring.md#loopguardupstreamdown
       - {alertname: LoopguardUpstreamDown, eval_time: 5m, exp_alerts: []}
 
+  - name: lasting loss fires, and a short spell is quiet
+    interval: 1m
+    input_series:
+      - series: 'coredns_loopguard_upstream_lossy{instance="a", zone=".", to="192.0.2.1:53"}'
+        values: 0 1x7 0x4
+      - series: 'coredns_loopguard_upstream_lossy{instance="a", zone=".", to="192.0.2.2:53"}'
+        values: 0 1x2 0x9
+    alert_rule_test:
+      - {alertname: LoopguardUpstreamLossy, eval_time: 3m, exp_alerts: []}
+      - alertname: LoopguardUpstreamLossy
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: ., to: "192.0.2.1:53"}
+            exp_annotations:
+              summary: 'Upstream or fallback 192.0.2.1:53 of a loses queries for zone .'
+              description: Lost queries are sent again. The pod's log says how many are lost, and whether a rate limit is likely.
+              runbook: docs/monitoring.md#loopguardupstreamlossy
+      - {alertname: LoopguardUpstreamLossy, eval_time: 10m, exp_alerts: []}
+
   - name: a lasting second way to the API fires, and one during a restart of the API server does not
     interval: 1m
     input_series:

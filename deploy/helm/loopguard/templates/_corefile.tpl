@@ -1,8 +1,6 @@
 {{/* The Corefile of cluster DNS. */}}
 {{- define "loopguard.corefile" -}}
 {{- $domain := include "loopguard.zone" .Values.clusterDomain }}
-{{- /* An upgrade with --reuse-values has no serveStale. */}}
-{{- $serveStale := dig "serveStale" true .Values.AsMap }}
 {{- if .Values.corefile }}
 {{- .Values.corefile | trimPrefix "\ufeff" | replace "\r\n" "\n" | trim }}
 {{- else -}}
@@ -35,9 +33,6 @@
     cache 30 {
         disable success {{ $domain }}
         disable denial {{ $domain }}
-        {{- if $serveStale }}
-        {{ include "loopguard.serveStale" . }}
-        {{- end }}
     }
     loadbalance
 }
@@ -52,17 +47,8 @@ import /etc/coredns/custom/*.server
     loopguard
     forward . {{ join " " $servers }}
     cache 30
-    {{- if $serveStale }} {
-        {{ include "loopguard.serveStale" $ }}
-    }
-    {{- end }}
 }
 {{- end }}
-{{- end }}
-
-{{/* No timeout after verify: with one, cache also gives out expired answers while a healthy upstream is being asked. */}}
-{{- define "loopguard.serveStale" -}}
-serve_stale 1h verify
 {{- end }}
 
 {{/* The same without comments, for looking up directives. */}}

@@ -140,7 +140,8 @@ network-manager: /run/NetworkManager
 {{/* The replicas' variables. One in the value env takes the place of the chart's own. */}}
 {{- define "loopguard.env" -}}
 {{- $own := include "loopguard.fallbackEnv" (list . .Values.fallback) | fromYamlArray }}
-{{- range $name, $value := dict
+{{- /* An upgrade with --reuse-values from the first release has no serveStale. */}}
+{{- range $name, $value := dict "LOOPGUARD_SERVE_STALE" (and (dig "serveStale" true .Values.AsMap) "1h")
   "LOOPGUARD_HOST_RESOLVERS" .Values.hostResolvers "LOOPGUARD_API_FALLBACK" (include "loopguard.apiFallback" .) "LOOPGUARD_EVENTS" .Values.events }}
   {{- if $value }}{{ $own = append $own (dict "name" $name "value" (toString $value)) }}{{ end }}
 {{- end }}

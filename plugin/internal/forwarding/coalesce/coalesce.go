@@ -63,7 +63,7 @@ type Group struct {
 // NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
 func NewGroup(limit int, share bool) *Group {
 	g := &Group{limit: limit, share: share, questions: map[questionKey]*question{}}
-	g.spare.New = func() any { return &Query{group: g, wake: make(signal, 1)} }
+	g.spare.New = func() any { return &Query{group: g} }
 	return g
 }
 
@@ -88,6 +88,7 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 	}
 	q := g.spare.Get().(*Query)
 	q.call, q.request, q.order, q.place, q.Crowd, q.CopyAt = c, r, c.joined, len(asked.queries), g.queries, ""
+	q.Leads = len(asked.queries) == 0 && kind.only == nil
 	if len(asked.open) > 0 {
 		q.CopyAt = asked.open[len(asked.open)-1].to
 	}
@@ -152,16 +153,16 @@ func (g *Group) Interrupt() {
 
 // variant is everything in a query, besides its name and type, that can change the response.
 type variant struct {
-	header dns.MsgHdr // without the ID
-	class  uint16
-	tcp    bool
-	edns   string   // the packed OPT record: size, DO and every option
-	only   *dns.Msg // set if the query can share with no other
+	class uint16
+	flags [8]bool  // of the header, and whether it came over TCP
+	edns  string   // the packed OPT record: size, DO and every option
+	only  *dns.Msg // set if the query can share with no other
 }
 
 func variantOf(r *dns.Msg, tcp bool) variant {
-	v := variant{header: r.MsgHdr, class: r.Question[0].Qclass, tcp: tcp}
-	v.header.Id = 0
+	v := variant{class: r.Question[0].Qclass, flags: [...]bool{
+		r.Authoritative, r.Truncated, r.RecursionDesired, r.RecursionAvailable, r.Zero, r.AuthenticatedData, r.CheckingDisabled, tcp,
+	}}
 	records := len(r.Question) + len(r.Answer) + len(r.Ns) + len(r.Extra)
 	if opt := r.IsEdns0(); opt != nil {
 		own := *opt // packing writes to the header
@@ -170,13 +171,13 @@ func variantOf(r *dns.Msg, tcp bool) variant {
 			v.edns, records = string(wire), records-1
 		}
 	}
-	if records > 1 || r.Opcode != dns.OpcodeQuery {
+	if records > 1 || r.Opcode != dns.OpcodeQuery || r.Rcode != dns.RcodeSuccess {
 		v.only = r
 	}
 	return v
 }
 
-// signal wakes a query to look at its state. It may be stale. One channel for all causes is cheaper than a select.
+// signal wakes a query to look at its state. It may be stale, or nil before its first wait. One channel for all causes is cheaper than a select.
 type signal chan struct{}
 
 func (s signal) send() {

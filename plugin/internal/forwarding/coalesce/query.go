@@ -12,6 +12,7 @@ import (
 // Query is one client's query, from Admit to Close. Only its request's goroutine may use it.
 type Query struct {
 	CopyAt string // the upstream that its question was with when it came, if any
+	Leads  bool   // it is a plain query, and no other had its question then
 	Crowd  int    // the queries that were waiting then
 
 	group   *Group
@@ -61,6 +62,10 @@ func (q *Query) AskedBefore(to string, before time.Time) bool {
 
 // Wait returns when a try of its call has ended, or there may be other news. It also does at the alarm, unless that is zero.
 func (q *Query) Wait(now, alarm time.Time) {
+	if q.wake == nil {
+		q.listen()
+		return // since it may have missed some
+	}
 	switch limit := alarm.Sub(now); {
 	case alarm.IsZero():
 	case q.timer == nil:
@@ -72,7 +77,19 @@ func (q *Query) Wait(now, alarm time.Time) {
 }
 
 // Waker returns a function that ends the present or next Wait. Any goroutine may call it, at any time.
-func (q *Query) Waker() func() { return q.wake.send }
+func (q *Query) Waker() func() {
+	if q.wake == nil {
+		q.listen()
+	}
+	return q.wake.send
+}
+
+// listen is put off because a crowd's queries mostly wait inside their tries.
+func (q *Query) listen() {
+	q.group.mu.Lock()
+	defer q.group.mu.Unlock()
+	q.wake = make(signal, 1)
+}
 
 // Answer returns the one that a copy has settled on, or nil. The caller must not change it.
 func (q *Query) Answer() *reply.Result { return q.call.answer.Load() }

@@ -13,7 +13,6 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
-	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 )
@@ -38,6 +37,8 @@ type exchange struct {
 	open       []*try // oldest first
 	best       *try   // has an answer, or a response that `next` passes on
 
+	resends int // that have been due
+
 	now, alarm time.Time // of this pass of the loop, and when the next one is due
 }
 
@@ -50,12 +51,12 @@ func (e *exchange) run() *reply.Result {
 	}
 	for ; e.ctx.Err() == nil; e.now = time.Now() {
 		if e.alarm = (time.Time{}); !e.follow() {
-			return e.fail()
+			return e.orStale(e.fail())
 		}
 		e.collect()
 		switch shared := e.query.Answer(); {
 		case e.best != nil && !e.mayBeBettered():
-			return e.end(e.best.result, e.best.rides())
+			return e.win(e.best)
 		case shared != nil:
 			return e.end(shared, true)
 		case e.best != nil:
@@ -65,18 +66,21 @@ func (e *exchange) run() *reply.Result {
 				return reply.Failure(e.r, dns.RcodeRefused, "the query has come back through a forwarding loop")
 			}
 		default:
-			waits := len(e.open) > 0 || e.awaitsCheck() // before next, since the check may end in between
+			waits := slices.ContainsFunc(e.open, (*try).isTurn) || e.awaitsCheck() // before next, since the check may end in between
 			if e.due == nil {
 				e.due = e.next()
 			}
 			if e.due == nil && !waits {
-				return e.giveUp()
+				return e.orStale(e.giveUp())
 			}
 			if t := e.due; t != nil && e.start(t) {
 				if t.inline {
 					t.Run()
 				}
 				continue
+			}
+			if expired := e.staleIfDue(); expired != nil {
+				return expired
 			}
 		}
 		e.query.Wait(e.now, e.alarm)
@@ -86,16 +90,21 @@ func (e *exchange) run() *reply.Result {
 
 // next decides where the query goes next. It returns nil for nowhere, or nowhere yet.
 //
-// The rule's own servers are tried as forward would try them. With fallback_when_down, one that is down holds the query
-// only for its head start, and its failure is not the client's. If all are down, the spare servers follow once each has had that.
+// The rule's own servers are tried as forward would try them, and a try that is late may be sent again meanwhile.
+// With fallback_when_down, a server that is down holds the query only for its head start, and its failure is not
+// the client's. If all are down, the spare servers follow once each has had that.
 func (e *exchange) next() *try {
 	for _, t := range e.open {
-		if !e.isOut(t.to) || !e.reached(t.began.Add(t.to.HeadStart())) {
+		switch {
+		case !t.isTurn():
+		case !e.isOut(t.to):
+			return e.resend(t)
+		case !e.reached(t.began.Add(t.to.HeadStart())):
 			return nil
 		}
 	}
 	walks := []*walk{&e.own}
-	if len(e.spare.servers) > 0 && slices.ContainsFunc(e.own.servers, e.isOut) && !slices.ContainsFunc(e.own.servers, works) {
+	if e.needsSpares() {
 		if walks = []*walk{&e.spare, &e.own}; e.own.inFirstPass() {
 			walks = []*walk{&e.own, &e.spare}
 		}
@@ -119,6 +128,10 @@ func (e *exchange) next() *try {
 	return nil
 }
 
+func (e *exchange) needsSpares() bool {
+	return len(e.spare.servers) > 0 && slices.ContainsFunc(e.own.servers, e.isOut) && !slices.ContainsFunc(e.own.servers, works)
+}
+
 // isOut reports whether a server is down, and queries are to be moved for that.
 func (e *exchange) isOut(u *upstream.Upstream) bool { return e.options.FallbackWhenDown && u.Down() }
 
@@ -127,7 +140,7 @@ func works(u *upstream.Upstream) bool { return !u.Down() && !u.Unhealthy() }
 // passesOver reports whether a server has the query already, or is to go without its head start. A silent one does
 // if slots are short. So does one that has had its head start for a copy, since that may be this query, in a hidden loop.
 func (e *exchange) passesOver(u *upstream.Upstream) bool {
-	if slices.ContainsFunc(e.open, func(t *try) bool { return t.to == u }) {
+	if slices.ContainsFunc(e.open, func(t *try) bool { return t.to == u && t.isTurn() }) {
 		return true
 	}
 	return e.isOut(u) && (slices.ContainsFunc(e.own.servers, works) || slices.ContainsFunc(e.spare.servers, works)) &&
@@ -140,12 +153,13 @@ func (e *exchange) follow() bool {
 	if routing == e.routing {
 		return true
 	}
+	before := e.route
 	e.routing, e.route = routing, routing.Route(e.index, q.Name, q.Qtype)
-	spares := e.route.Spares
-	if routing.Withholds(e.index, e.route.SpareSource, q.Name) {
-		spares = nil
-	}
-	if !slices.Equal(e.own.servers, e.route.Servers) || !slices.Equal(e.spare.servers, spares) {
+	if before == nil || !slices.Equal(before.Servers, e.route.Servers) || !slices.Equal(before.Spares, e.route.Spares) {
+		spares := e.route.Spares
+		if routing.Withholds(e.index, e.route.SpareSource, q.Name) {
+			spares = nil
+		}
 		e.own, e.spare = e.newWalk(e.route.Servers, e.route.To, e.number), e.newWalk(spares, e.route.Spare, e.number)
 		e.due, e.open = nil, e.open[:0]
 	}
@@ -163,8 +177,11 @@ func (e *exchange) collect() {
 		if t.rides() && !result.Answered() && !e.reached(t.began.Add(took)) { // a copy may yet be answered in its own time
 			return false
 		}
-		t.result = result
-		e.walkOf(t).count(t, e.options.Failover)
+		if t.result = result; t.isTurn() {
+			e.walkOf(t).count(t, e.options.Failover)
+		} else if !result.Answered() || slices.Contains(e.options.Failover, result.Msg.Rcode) {
+			return true // only a resend's answer counts
+		}
 		if !t.failsOver && (result.Answered() || e.passesOn(result.Msg)) && (e.best == nil || t.began.Before(e.best.began)) {
 			e.best = t
 		}
@@ -175,12 +192,12 @@ func (e *exchange) collect() {
 // watch has a late try probed for a loop, and again at each doubling in case a probe gets lost.
 func (e *exchange) watch(t *try) {
 	patience := max(t.patience, t.to.Slow())
-	if t.rides() || !e.reached(t.began.Add(patience)) {
+	if t.rides() || !t.isTurn() || !e.reached(t.began.Add(patience)) {
 		return
 	}
 	e.suspect(detect.Slow, t.to.Key.Upstream)
 	if t.patience = health.DoubtAfter; patience >= health.DoubtAfter {
-		if t.patience = 2 * patience; !t.doubted && (e.options.FallbackWhenDown || patience >= e.options.ReadTimeout) { // a connection can take 30 s to fail
+		if t.patience = 2 * patience; !t.doubted && (e.options.ActsOnOutages() || patience >= e.options.ReadTimeout) { // a connection can take 30 s to fail
 			t.doubted = true
 			t.to.Doubt(t.query())
 		}
@@ -191,7 +208,7 @@ func (e *exchange) watch(t *try) {
 // mayBeBettered reports whether the best result has no records, and a server that was asked before it may still have some.
 func (e *exchange) mayBeBettered() bool {
 	return len(e.best.result.Msg.Answer) == 0 && slices.ContainsFunc(e.open, func(t *try) bool {
-		return t.began.Before(e.best.began) && !e.reached(t.began.Add(max(health.DoubtAfter, t.to.HeadStart())))
+		return t.to != e.best.to && t.began.Before(e.best.began) && !e.reached(t.began.Add(max(health.DoubtAfter, t.to.HeadStart())))
 	})
 }
 
@@ -226,45 +243,4 @@ func (e *exchange) reached(at time.Time) bool {
 
 func (e *exchange) suspect(sign detect.Sign, to string) {
 	e.Suspect(detect.Suspect{Sign: sign, Forward: e.id, Upstream: to, Question: e.r.Question[0], TCP: e.tcp, Queries: e.queries.Load()})
-}
-
-// giveUp ends a query that has no try left, with its last failure: the spare servers', if they have responded.
-func (e *exchange) giveUp() *reply.Result {
-	last := e.spare.last
-	if last == nil || last.result.Msg == nil && e.own.last != nil {
-		last = e.own.last
-	}
-	if last == nil || last.failsOver {
-		return host.NoHealthy()
-	}
-	if e.route.Source == route.LastResort {
-		e.route.Recent.Add(false)
-		return e.fail()
-	}
-	if !last.result.Unsendable() {
-		e.suspect(detect.Failed, last.to.Key.Upstream)
-	}
-	return e.end(last.result, last.rides())
-}
-
-func (e *exchange) end(result *reply.Result, shared bool) *reply.Result {
-	if e.route.Source == route.LastResort {
-		e.route.Recent.Add(true)
-	}
-	if result.Fallback {
-		e.Count(e.ctx, report.Fallback)
-	}
-	if shared && result.Msg != nil {
-		e.Count(e.ctx, report.Shared)
-	}
-	return e.query.Settle(result)
-}
-
-// fail ends a query that no upstream can answer.
-func (e *exchange) fail() *reply.Result {
-	result := reply.Failure(e.r, dns.RcodeServerFailure, Reason(e.route.Rule))
-	if !e.passesOn(result.Msg) {
-		e.Count(e.ctx, report.Failed)
-	}
-	return result
 }

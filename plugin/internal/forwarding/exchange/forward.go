@@ -1,7 +1,8 @@
 // Package exchange takes each query through its forward's upstreams and fallbacks. It has the one retry loop.
 //
 // While no upstream loops, and none is down with fallback_when_down, a query that meets no copy of itself has the
-// tries, the times and the result that it has in stock CoreDNS: TestLoneQueriesGoAsOnStock. No try is ever abandoned,
+// tries, the times and the result that it has in stock CoreDNS, unless a resend or an expired answer ends it
+// sooner: TestLoneQueriesGoAsOnStock, TestResendsOnlyHelp. No try is ever abandoned,
 // so a late result still counts for its upstream's health. A query waits only for upstreams, and for their checks.
 package exchange
 
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
@@ -17,6 +19,7 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/coalesce"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/stale"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
@@ -42,13 +45,14 @@ type Forward struct {
 	id      string
 	options route.Options
 	group   *coalesce.Group
+	stale   *stale.Shelf  // nil without serve_stale
 	queries atomic.Uint64 // admitted so far
 }
 
 // Forward returns the one at an index of the block.
-func (b *Block) Forward(index int, forward route.Forward) *Forward {
+func (b *Block) Forward(index int, forward route.Forward, shelf *stale.Shelf) *Forward {
 	return &Forward{
-		Block: b, index: index, id: forward.ID, options: forward.Options,
+		Block: b, index: index, id: forward.ID, options: forward.Options, stale: shelf,
 		group: coalesce.NewGroup(forward.Options.MaxConcurrent, forward.Options.Coalesce),
 	}
 }
@@ -60,10 +64,8 @@ func (f *Forward) Interrupt() { f.group.Interrupt() }
 func (f *Forward) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	tcp := (&request.Request{W: w}).Proto() == "tcp"
 	query, err := f.group.Admit(r, tcp)
-	if errors.Is(err, coalesce.ErrLimit) {
-		return dns.RcodeRefused, host.Reject(f.options.MaxConcurrent)
-	} else if err != nil {
-		return dns.RcodeRefused, err
+	if err != nil {
+		return f.refuse(ctx, w, r, err)
 	}
 	defer query.Close()
 	if ctx.Done() != nil {
@@ -72,6 +74,18 @@ func (f *Forward) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	var e exchange // a literal would be built in a second copy, on every waiting query's stack
 	e.Forward, e.ctx, e.w, e.r, e.tcp, e.query, e.number = f, ctx, w, r, tcp, query, f.queries.Add(1)
 	return e.deliver(e.run())
+}
+
+func (f *Forward) refuse(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, err error) (int, error) {
+	if errors.Is(err, coalesce.ErrLimit) {
+		err = host.Reject(f.options.MaxConcurrent)
+	}
+	// In an outage, tries fill the slots. A denial that `next` would pass on is not the client's answer.
+	if expired := f.stale.Get(r, time.Now()); expired != nil && !f.options.PassesOn(expired) {
+		f.Count(ctx, report.Stale)
+		return reply.Write(w, expired)
+	}
+	return dns.RcodeRefused, err
 }
 
 func (e *exchange) deliver(result *reply.Result) (int, error) {

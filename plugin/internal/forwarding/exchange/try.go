@@ -1,6 +1,10 @@
 package exchange
 
 import (
+	"errors"
+	"os"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -22,10 +26,13 @@ const (
 
 // try is a query's turn at one server.
 type try struct {
-	to         *upstream.Upstream
-	spare, tcp bool
-	began      time.Time
-	fate       *coalesce.Try // own, or the copy's that it rides on
+	to            *upstream.Upstream
+	spare, tcp    bool
+	resends       *try // the one that this repeats, if any
+	newConnection bool
+	afterTimeout  bool // of the query's last try, at the same server
+	began         time.Time
+	fate          *coalesce.Try // own, or the copy's that it rides on
 
 	// Only the exchange uses these.
 	result                     *reply.Result
@@ -33,7 +40,8 @@ type try struct {
 	doubted, failsOver, inline bool
 
 	own       coalesce.Try
-	group     *coalesce.Group
+	forward   *Forward
+	rescued   atomic.Bool
 	client    host.Client
 	request   *dns.Msg
 	connectBy time.Time
@@ -41,8 +49,11 @@ type try struct {
 
 func (t *try) rides() bool { return t.fate != &t.own }
 
+// isTurn reports whether forward would make this try too.
+func (t *try) isTurn() bool { return t.resends == nil }
+
 func (t *try) query() health.Query {
-	return health.Query{Name: t.request.Question[0].Name, TCP: t.tcp, Sent: t.began}
+	return health.Query{Name: t.request.Question[0].Name, TCP: t.tcp, Sent: t.began, Resend: !t.isTurn()}
 }
 
 // start begins the try that is due, unless that has to wait for a slot. It leaves an inline one for the caller to run.
@@ -51,11 +62,14 @@ func (e *exchange) start(t *try) bool {
 	if t.fate = e.query.Send(&t.own, t.to.Key.Upstream, e.now); t.fate == nil {
 		return false
 	}
-	t.began, w.last, e.due, e.open = e.now, t, nil, append(e.open, t)
+	if t.began, e.due, e.open = e.now, nil, append(e.open, t); t.resends == nil {
+		last := w.last
+		t.afterTimeout, w.last = last != nil && last.to == t.to && !last.rides() && last.result != nil && errors.Is(last.result.Err, os.ErrDeadlineExceeded), t
+	}
 	if t.rides() {
 		return true
 	}
-	t.group, t.tcp, t.client = e.group, e.tcp, host.ClientOf(e.ctx, e.w)
+	t.forward, t.tcp, t.client = e.Forward, e.tcp, host.ClientOf(e.ctx, e.w)
 	// forward leaves time for a second handshake, if it may make one.
 	if t.connectBy = w.deadline; w.maxErrors > 1 && w.deadline.Sub(e.now) > lastTryBefore/2 {
 		t.connectBy = e.now.Add(lastTryBefore / 2)
@@ -64,7 +78,7 @@ func (e *exchange) start(t *try) bool {
 	if e.options.FallbackWhenDown {
 		limit = crowdToRescue
 	}
-	if t.inline = e.query.Crowd >= limit && len(e.open) == 1 && !e.isOut(t.to); t.inline {
+	if t.inline = e.query.Crowd >= limit && len(e.open) == 1 && !e.isOut(t.to) && e.stale.Get(e.r, e.now) == nil; t.inline {
 		t.request = e.r
 	} else {
 		t.request = e.r.Copy() // forward changes its ID for a while
@@ -74,12 +88,31 @@ func (e *exchange) start(t *try) bool {
 }
 
 // Run sends the query and waits.
-func (t *try) Run() { t.finish(t.to.Try(&t.client, t.request, t.connectBy)) }
+func (t *try) Run() { t.finish(t.to.Try(&t.client, t.request, t.connectBy, t.newConnection)) }
 
 // finish tells health first, so that a query which has failed sees the doubt that it has raised.
 func (t *try) finish(result *reply.Result) {
 	now := time.Now()
 	result.Fallback = t.to.IsFallback
-	t.to.Tried(now, t.query(), result, t.own.Echoed())
-	t.group.End(&t.own, result, now.Sub(t.began))
+	t.to.Tried(now, upstream.Outcome{
+		Query: t.query(), Result: result, Echoed: t.own.Echoed(), Rescued: t.rescued.Load(), MadeGood: result.Answered() && t.makesGood(now),
+	})
+	if result.Answered() { // also if its query has ended: the newest response wins
+		t.forward.stale.Put(t.request, result.Msg, t.began, !slices.Contains(t.forward.options.Failover, result.Msg.Rcode))
+	}
+	t.forward.group.End(&t.own, result, now.Sub(t.began))
+}
+
+// makesGood reports whether the try's answer shows that its server has lost the try before, which was not merely a slow name.
+func (t *try) makesGood(now time.Time) bool {
+	first := t.resends
+	if first == nil {
+		return t.afterTimeout && now.Sub(t.began) <= t.to.Late()
+	}
+	ended, _ := first.own.Result()
+	if first.to != t.to || ended != nil || now.Sub(first.began) > t.forward.options.ReadTimeout*3/4 { // a slow name's own answer needs time to come
+		return false
+	}
+	first.rescued.Store(true)
+	return true
 }

@@ -1,5 +1,6 @@
-// Package health judges whether one upstream is down. The clients' own queries raise the doubt, and a check settles it:
-// a few made-up names, which no cache has. It is pure: the caller brings the time, does the locking and asks those names.
+// Package health judges one upstream: how long it takes, whether it loses queries, and whether it is down. For that, the clients' own
+// queries raise the doubt, and a check settles it: a few made-up names, which no cache has.
+// It is pure: the caller brings the time, does the locking and asks those names.
 package health
 
 import (
@@ -12,10 +13,6 @@ import (
 const (
 	// DoubtAfter is the least time that a query waits before that counts against its upstream.
 	DoubtAfter = 400 * time.Millisecond
-	// minSlow is longer than most answers take, and leaves a client that waits 2 s time for a loop's proof and a new route.
-	minSlow = 200 * time.Millisecond
-	// A head start covers a short stall on this machine, and leaves such a client time for the fallback.
-	minHeadStart, maxHeadStart = 50 * time.Millisecond, time.Second
 	// forgiveAfter, with answers and no failure, ends the outage of an upstream that now drops only our made-up names.
 	forgiveAfter = time.Minute
 	// realOutage is longer than a rate limit's window. The check that found one is not held against the next.
@@ -29,9 +26,10 @@ const (
 
 // Query is a client's, as far as health cares.
 type Query struct {
-	Name string
-	TCP  bool
-	Sent time.Time
+	Name   string
+	TCP    bool
+	Sent   time.Time
+	Resend bool
 }
 
 // Check is an order to ask made-up names. Its end belongs in Passed or Failed.
@@ -45,16 +43,18 @@ type Check struct {
 
 // Health is what is known of one upstream. A copy is as good as the original, once it has been told Forget.
 type Health struct {
-	usual    time.Duration // a moving average of its answers' delays, begun by the routine probe
-	cold     time.Duration // its last routine probe's, which has a new connection and misses every cache
-	resolves bool          // it has answered a made-up name in its zones
-	unsure   bool          // it has failed a routine probe, which some do although they resolve other made-up names
-	learned  bool          // that has been tried
-	lastName string        // that it answered for a client
+	Delays
+	Budget
+	Losses
+
+	resolves bool   // it has answered a made-up name in its zones
+	unsure   bool   // it has failed a routine probe, which some do although they resolve other made-up names
+	learned  bool   // that has been tried
+	lastName string // that it answered for a client
 
 	check            *Check
 	doubts, rechecks pace
-	answers          int       // to clients, in a row
+	run              int       // to clients, in a row
 	cleared          time.Time // when a doubt or an outage last ended well
 
 	outage            Failure // zero while it is up
@@ -62,13 +62,9 @@ type Health struct {
 }
 
 // New takes a guess at the first routine probe's delay.
-func New(cold time.Duration) Health { return Health{cold: cold} }
-
-// Slow returns the time after which a query is unusually late.
-func (h *Health) Slow() time.Duration { return max(minSlow, 3*h.usual, 2*h.cold) }
-
-// HeadStart returns how long a query waits for this upstream alone, while it is down.
-func (h *Health) HeadStart() time.Duration { return min(max(minHeadStart, 3*h.usual), maxHeadStart) }
+func New(cold time.Duration) Health {
+	return Health{Delays: Delays{cold: cold}, Budget: Budget{firstTenths}}
+}
 
 // Outage returns why the upstream is down, or zero.
 func (h *Health) Outage() Failure { return h.outage }
@@ -89,16 +85,19 @@ func (h *Health) Forget(keepOutage bool) {
 	}
 }
 
-// Answered is an answer to a client's query. Like the other events, it returns a Check to start, or nil.
-func (h *Health) Answered(now time.Time, q Query) *Check {
-	h.measure(now.Sub(q.Sent))
-	if h.doubts.signs, h.lastName, h.answers = 0, q.Name, h.answers+1; h.answers%easeAnswers == 0 {
+// Answered is an answer to a client's query. If it has made good a lost one, the fault is loss and no outage.
+// Like the other events, it returns a Check to start, or nil.
+func (h *Health) Answered(now time.Time, q Query, madeGood bool) *Check {
+	if !q.Resend { // else a slow name would count several times
+		h.measure(now.Sub(q.Sent))
+	}
+	if h.doubts.signs, h.lastName, h.run = 0, q.Name, h.run+1; h.run%easeAnswers == 0 {
 		h.doubts.ease()
 	}
 	switch {
 	case !h.Down():
 		// Other answers may come from its cache or its own hosts, unless it has never had more than those.
-		if h.InDoubt() && (!h.resolves || h.check.Name == q.Name) {
+		if h.InDoubt() && (madeGood || !h.resolves || h.check.Name == q.Name) {
 			h.check = nil
 		}
 		if h.unsure && !h.resolves && !h.learned && h.check == nil {
@@ -113,17 +112,12 @@ func (h *Health) Answered(now time.Time, q Query) *Check {
 	return nil
 }
 
-func (h *Health) measure(took time.Duration) {
-	h.usual = cmp.Or(h.usual, took)
-	h.usual += (took - h.usual) / 8
-}
-
 // Doubt is a client's query that has failed, or that is late, in which case the failure is zero.
 func (h *Health) Doubt(now time.Time, q Query, failure Failure) *Check {
 	if q.Sent.Before(h.cleared) { // the upstream has been seen to work since
 		return nil
 	}
-	if h.answers = 0; !h.Down() {
+	if h.run = 0; !h.Down() {
 		return h.doubt(now, Check{Query: q})
 	}
 	if h.lastFailed = now; failure.Reason != "" && failure.Reason != h.outage.Reason {

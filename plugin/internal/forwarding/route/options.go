@@ -32,7 +32,8 @@ type Options struct {
 	HealthCheck         bool
 	maxAttempts         *int
 
-	Coalesce, FallbackWhenDown bool
+	Coalesce, Resend, FallbackWhenDown bool
+	ServeStale                         time.Duration
 }
 
 // OptionsOf leaves it to forward to check them.
@@ -55,9 +56,12 @@ func OptionsOf(directive corefile.Forward, guard *corefile.Guard) Options {
 		Failfast: directive.Has("failfast_all_unhealthy_upstreams"), MaxConcurrent: *cmp.Or(number("max_concurrent"), new(0)),
 		ReadTimeout: timeout, ForceTCP: directive.Has("force_tcp"), PreferUDP: directive.Has("prefer_udp"),
 		HealthCheck: *cmp.Or(number("max_fails"), new(2)) > 0, maxAttempts: number("max_connect_attempts"),
-		Coalesce: guard.Coalesce, FallbackWhenDown: guard.FallbackWhenDown,
+		Coalesce: guard.Coalesce, Resend: guard.Resend, FallbackWhenDown: guard.FallbackWhenDown, ServeStale: guard.ServeStale.For,
 	}
 }
+
+// ActsOnOutages reports whether waiting clients gain from the verdict that an upstream is down.
+func (o *Options) ActsOnOutages() bool { return o.FallbackWhenDown || o.ServeStale > 0 }
 
 // MaxAttempts returns how many tries among this many upstreams may end without a response.
 func (o *Options) MaxAttempts(upstreams int) int {

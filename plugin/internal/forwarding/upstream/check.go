@@ -27,11 +27,11 @@ const (
 
 // check asks made-up names until one is answered.
 //
-// With fallback_when_down, clients wait for the verdict. So a failure sends the next name at once,
-// and a name that is late counts as failed. Without it, each name has all the time that a client's query has.
+// With fallback_when_down or serve_stale, clients wait for the verdict, so a name that is late counts as failed. Otherwise
+// each has all the time that a client's query has. Only where failed queries wait too does a failure send the next name at once.
 func (u *Upstream) check(c *health.Check, zones []string) {
 	defer host.Recover(func() {})
-	hurry, timeout := u.options.FallbackWhenDown && c.Questions > 1, max(u.options.ReadTimeout, clientTimeout)
+	hurry, timeout := u.options.ActsOnOutages() && c.Questions > 1, max(u.options.ReadTimeout, clientTimeout)
 	var timeIsUp <-chan time.Time
 	gap := timeout / 5
 	if hurry {
@@ -62,7 +62,7 @@ func (u *Upstream) check(c *health.Check, zones []string) {
 			}
 		case failure := <-failures:
 			found = found.With(failure)
-			if ended++; hurry && ended == asked && asked < c.Questions {
+			if ended++; u.options.FallbackWhenDown && ended == asked && asked < c.Questions {
 				next.Reset(0)
 			}
 		case <-timeIsUp:

@@ -69,6 +69,17 @@ func (r *Routing) Outages() (outages route.Outages, settled bool) {
 	return outages, true
 }
 
+// Losses returns the upstreams that lose queries and are not down, by keys with no zone or type.
+func (r *Routing) Losses() map[verdict.Key]health.Loss {
+	losses := map[verdict.Key]health.Loss{}
+	for key, u := range r.upstreams {
+		if loss := read(u, (*health.Health).Loss); loss.Share > 0 && !u.Down() {
+			losses[key] = loss
+		}
+	}
+	return losses
+}
+
 // Pool keeps a block's upstreams running. Only one goroutine at a time may call Apply or Stop.
 type Pool struct {
 	changed     func()
@@ -80,7 +91,7 @@ type Pool struct {
 }
 
 // NewPool returns a Pool with no Routing yet. Its probes and checks end with life.
-// It calls changed, which must not block, when an outage has changed or a doubt has ended.
+// It calls changed, which must not block, when a verdict on health has changed or a doubt has ended.
 func NewPool(life context.Context, connect func(host.ForwardConfig) (Wire, error), changed func()) *Pool {
 	p := &Pool{changed: changed, connect: connect, life: life, checkPrefix: fmt.Sprintf("lg%08x", rand.Uint32()), inherited: map[verdict.Key]health.Health{}}
 	p.routing.Store(new(Routing))

@@ -20,7 +20,7 @@ import (
 
 // Wire sends to one upstream. It is a host.Forward, except on a fake clock, which real sockets would stop.
 type Wire interface {
-	Try(client *host.Client, r *dns.Msg, connectBy time.Time) *reply.Result
+	Try(client *host.Client, r *dns.Msg, connectBy time.Time, newConnection bool) *reply.Result
 	Check(ctx context.Context, r *dns.Msg, tcp bool) *reply.Result
 	Probe(ctx context.Context, r *dns.Msg, tcp bool) *reply.Result
 	Unhealthy() bool
@@ -36,8 +36,10 @@ type Upstream struct {
 	pool    *Pool
 	target  corefile.Target
 	options route.Options
-	down    atomic.Bool  // as health has it, for queries to read without the lock
-	slow    atomic.Int64 // likewise
+	// These are as health has them, for queries to read without the lock.
+	down       atomic.Bool
+	slow, late atomic.Int64
+	stalled    atomic.Bool // a query has been late there since the last answer
 
 	mu     sync.Mutex
 	health health.Health
@@ -47,16 +49,17 @@ type Upstream struct {
 // update gives health an event, and carries out what comes of it.
 func (u *Upstream) update(event func(h *health.Health) *health.Check) {
 	u.mu.Lock()
-	outage, inDoubt := u.health.Outage(), u.health.InDoubt()
+	outage, inDoubt, lossy := u.health.Outage(), u.health.InDoubt(), u.health.Loss().Share > 0
 	check := event(&u.health)
 	zones := u.zones
 	if len(zones) == 0 { // the loop says why it fails
 		u.health.Forget(false)
 		check = nil
 	}
-	changed := outage != u.health.Outage() || inDoubt && !u.health.InDoubt()
+	changed := outage != u.health.Outage() || inDoubt && !u.health.InDoubt() || lossy != (u.health.Loss().Share > 0)
 	u.down.Store(u.health.Down())
 	u.slow.Store(int64(u.health.Slow()))
+	u.late.Store(int64(u.health.Late()))
 	u.mu.Unlock()
 	if check != nil {
 		go u.check(check, zones)
@@ -78,6 +81,32 @@ func (u *Upstream) Down() bool { return u.down.Load() }
 // Slow returns the time after which a query is unusually late.
 func (u *Upstream) Slow() time.Duration { return time.Duration(u.slow.Load()) }
 
+// Late returns the time after which a query is worth sending again.
+func (u *Upstream) Late() time.Duration { return time.Duration(u.late.Load()) }
+
+// LateOnStream is Late for a query that may have had to open a connection first.
+func (u *Upstream) LateOnStream() time.Duration { return read(u, (*health.Health).LateOnStream) }
+
+// IsStream reports whether a client's query goes there over a connection.
+func (u *Upstream) IsStream(clientTCP bool) bool {
+	return u.target.Encrypted() || u.options.OverTCP(clientTCP)
+}
+
+// Stall notes a late query, and reports whether there has been another since the last answer.
+func (u *Upstream) Stall() bool { return u.stalled.Swap(true) }
+
+// Spend reports whether the budget allows a query that has had so many resends another, to this upstream.
+func (u *Upstream) Spend(resends int) bool {
+	return read(u, func(h *health.Health) bool { return h.Spend(resends) })
+}
+
+// Refund takes a resend that has been answered first.
+func (u *Upstream) Refund() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.health.Refund()
+}
+
 // Outage returns why the upstream is down, or zero.
 func (u *Upstream) Outage() health.Failure { return read(u, (*health.Health).Outage) }
 
@@ -87,17 +116,40 @@ func (u *Upstream) InDoubt() bool { return read(u, (*health.Health).InDoubt) }
 // HeadStart returns how long a query waits for it alone, while it is down.
 func (u *Upstream) HeadStart() time.Duration { return read(u, (*health.Health).HeadStart) }
 
-// Tried takes the result of a client's query. If that has had a copy, echoed is set.
-func (u *Upstream) Tried(now time.Time, q health.Query, result *reply.Result, echoed bool) {
+// Outcome is how a client's query has ended at an upstream.
+type Outcome struct {
+	health.Query
+	*reply.Result
+	Echoed   bool // it has had a copy
+	Rescued  bool // its resend to this upstream has been answered
+	MadeGood bool // it is the answer to a resend or retry, of a query that was lost there
+}
+
+// Tried takes an Outcome.
+func (u *Upstream) Tried(now time.Time, o Outcome) {
+	q, result, echoed := o.Query, o.Result, o.Echoed
+	if result.Answered() {
+		u.stalled.Store(false)
+	}
 	u.update(func(h *health.Health) *health.Check {
+		if !o.Resend {
+			h.Earn()
+			h.Count(now, q.Sent)
+		}
 		switch {
-		case result.Unsendable():
+		case o.Rescued && result.Msg == nil:
+			h.CountLost(q.Sent)
+		case o.MadeGood && !o.Resend:
+			h.CountLost(q.Sent.Add(-u.options.ReadTimeout))
+		}
+		switch {
+		case result.Unsendable(), !result.Answered() && (o.Resend || o.Rescued):
 		case !result.Answered():
 			return h.Doubt(now, q, health.FailureOf(result, u.target.Addr.Addr()))
 		case echoed && h.Down(): // in a hidden loop, the answer is the one that we gave the copy
 			return h.Recheck(now, q)
 		default:
-			return h.Answered(now, q)
+			return h.Answered(now, q, o.MadeGood)
 		}
 		return nil
 	})
@@ -116,6 +168,7 @@ func (u *Upstream) SendProbe(query *dns.Msg, tcp, routine bool) probe.Reply {
 	got := probe.Read(u.Probe(ctx, query, u.options.OverTCP(tcp)).Msg)
 	if now, answered := time.Now(), got.Kind == verdict.Clean; routine && !got.Marked {
 		u.update(func(h *health.Health) *health.Check {
+			h.Pass(now)
 			if check := h.Probed(now, answered, now.Sub(sent)); answered || !u.IsFallback {
 				return check
 			}

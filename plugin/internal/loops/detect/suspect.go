@@ -64,26 +64,25 @@ func askable(qtype uint16) uint16 {
 
 func (d *Detector) suspect(now time.Time, sign Sign, key verdict.Key, tcp bool, queries uint64) {
 	key.Type = askable(key.Type)
-	if d.exists(key) && !d.ledger.Covers(key) && d.asking(key) == nil && d.allows(now, source{key.Forward, sign}, queries) {
+	from := source{key.Forward, sign}
+	a := d.refill(now, from, queries)
+	if a.probes >= 1 && d.exists(key) && !d.ledger.Covers(key) && d.asking(key) == nil {
+		a.probes--
 		d.send(now, key, tcp, suspected)
 	}
+	d.allowance[from] = a
 }
 
-func (d *Detector) allows(now time.Time, from source, queries uint64) bool {
+func (d *Detector) refill(now time.Time, from source, queries uint64) allowance {
 	a, known := d.allowance[from]
-	passed, every := now.Sub(a.at), timePerProbe
+	if !known {
+		return allowance{suspectBurst, now, queries}
+	}
+	passed, every := now.Sub(a.at).Seconds(), timePerProbe
 	if from.sign == hinted { // each such probe is a hint to the others in turn, so these may only double the routine ones
 		every = d.interval
 	}
 	queries = max(queries, a.queries) // suspects may come out of order
-	earned := min(passed.Seconds(), float64(queries-a.queries)/queriesPerProbe) + passed.Seconds()/every.Seconds()
-	if a = (allowance{min(a.probes+earned, suspectBurst), now, queries}); !known {
-		a.probes = suspectBurst
-	}
-	allowed := a.probes >= 1
-	if allowed {
-		a.probes--
-	}
-	d.allowance[from] = a
-	return allowed
+	earned := min(passed, float64(queries-a.queries)/queriesPerProbe) + passed/every.Seconds()
+	return allowance{min(a.probes+earned, suspectBurst), now, queries}
 }

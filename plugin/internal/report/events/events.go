@@ -29,6 +29,7 @@ type reason struct{ fault, recovery string }
 var reasons = map[logline.Code]reason{
 	logline.ForwardingLoop: {"ForwardingLoop", "ForwardingLoopEnded"},
 	logline.UpstreamDown:   {"UpstreamDown", "UpstreamDownEnded"},
+	logline.UpstreamLossy:  {"UpstreamLossy", "UpstreamLossyEnded"},
 	logline.NoUpstream:     {"NoUpstream", "NoUpstreamEnded"},
 	logline.APISync:        {"APIOutOfSync", "APISynced"},
 	logline.APIFallback:    {"APIFallback", "APIFallbackEnded"},
