@@ -54,7 +54,7 @@ func TestBenchDeadUpstream(t *testing.T) {
 						s.Serve(sequential, strings.Join(c.upstreams, " "), "")
 					}
 					h.Eventually(t, "an answer from the first upstream", func() bool { return h.Ask(s.Addr, "example.org") == h.Primary })
-					h.AskMany(s.Addr, "example.org", 100)
+					h.AskMany(s.Addr, "example.org", 125) // halfway between two of the times that dnsmasq asks every server
 
 					failing.Set(c.policy)
 					var mu sync.Mutex

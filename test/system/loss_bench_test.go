@@ -48,7 +48,7 @@ func TestBenchLoss(t *testing.T) {
 					addr := startForwarder(t, kind, fmt.Sprintf("127.0.0.%d", 10+i), to)
 					packets := func(m *h.Mock) int { return len(m.Seen(h.Under("."))) }
 					all.Go(func() {
-						h.AskMany(addr, "example.org", 200)
+						h.AskMany(addr, "example.org", 225) // halfway between two of the times that dnsmasq asks every server
 						// The busier one fails: a server that has settled on the other would show nothing.
 						slices.MaxFunc(mocks, func(a, b *h.Mock) int { return packets(a) - packets(b) }).Set(c.after)
 						sent := 0

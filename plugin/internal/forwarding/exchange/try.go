@@ -95,7 +95,7 @@ func (t *try) finish(result *reply.Result) {
 	now := time.Now()
 	result.Fallback = t.to.IsFallback
 	t.to.Tried(now, upstream.Outcome{
-		Query: t.query(), Result: result, Echoed: t.own.Echoed(), Rescued: t.rescued.Load(), MadeGood: result.Answered() && t.makesGood(now),
+		Query: t.query(), Result: result, Retry: t.afterTimeout, Echoed: t.own.Echoed(), Rescued: t.rescued.Load(), MadeGood: result.Answered() && t.makesGood(now),
 	})
 	if result.Answered() { // also if its query has ended: the newest response wins
 		t.forward.stale.Put(t.request, result.Msg, t.began, !slices.Contains(t.forward.options.Failover, result.Msg.Rcode))

@@ -33,11 +33,8 @@ type Losses struct {
 // Loss returns the verdict.
 func (l *Losses) Loss() Loss { return l.loss }
 
-// Count takes a try that has ended.
-func (l *Losses) Count(now, sent time.Time) {
-	l.Pass(now)
-	l.add(sent, tally{sent: 1})
-}
+// Count takes a query whose first try has ended.
+func (l *Losses) Count(sent time.Time) { l.add(sent, tally{sent: 1}) }
 
 // CountLost takes one of those that has turned out to be lost.
 func (l *Losses) CountLost(sent time.Time) { l.add(sent, tally{lost: 1}) }

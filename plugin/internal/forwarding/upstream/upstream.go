@@ -120,6 +120,7 @@ func (u *Upstream) HeadStart() time.Duration { return read(u, (*health.Health).H
 type Outcome struct {
 	health.Query
 	*reply.Result
+	Retry    bool // it follows a timeout there
 	Echoed   bool // it has had a copy
 	Rescued  bool // its resend to this upstream has been answered
 	MadeGood bool // it is the answer to a resend or retry, of a query that was lost there
@@ -134,12 +135,14 @@ func (u *Upstream) Tried(now time.Time, o Outcome) {
 	u.update(func(h *health.Health) *health.Check {
 		if !o.Resend {
 			h.Earn()
-			h.Count(now, q.Sent)
+		}
+		if h.Pass(now); !o.Resend && !o.Retry {
+			h.Count(q.Sent)
 		}
 		switch {
 		case o.Rescued && result.Msg == nil:
 			h.CountLost(q.Sent)
-		case o.MadeGood && !o.Resend:
+		case o.MadeGood && o.Retry:
 			h.CountLost(q.Sent.Add(-u.options.ReadTimeout))
 		}
 		switch {
