@@ -80,17 +80,19 @@ func (l *Losses) judge() {
 	l.loss = Loss{since.share(), l.loss.OnlyWhenBusy || l.sparedBelow(int32(rate/int64(since.lost))*3/4)}
 }
 
-// sparedBelow reports whether the seconds with fewer queries have lost far less than the others' share would have them.
+// sparedBelow reports whether the loss began with a rate, and the seconds below that have lost far less than their share.
 func (l *Losses) sparedBelow(rate int32) bool {
 	const unsettled = 3 // seconds, whose lost queries have not all timed out
-	var quiet, busy tally
-	for ago := int64(unsettled); ago < int64(len(l.seconds)); ago++ {
+	var quiet, busy, busyAndWell tally
+	for ago := int64(len(l.seconds)) - 1; ago >= unsettled; ago-- {
 		if second := *l.at(l.newest - ago); second.sent < rate {
 			quiet.add(second)
-		} else {
-			busy.add(second)
+		} else if busy.add(second); busy.lost == 0 {
+			busyAndWell = busy
 		}
 	}
+	// About this many losses that have not happened are no chance.
+	const telling = lossyQueries / 2
 	expected := float64(quiet.sent) * busy.share()
-	return expected >= lossyQueries/2 && float64(quiet.lost) < expected/4
+	return expected >= telling && float64(quiet.lost) < expected/4 && float64(busyAndWell.sent)*busy.share() < telling
 }
