@@ -47,6 +47,7 @@ func (b *block) wire(inst *instance) error {
 		return handler{b}
 	})
 	if len(b.parsed.Forwards) > 0 {
+		host.RaiseFirstStack()
 		b.Prepend(func(next coreplugin.Handler) coreplugin.Handler { return &entrance{b, next} })
 	}
 	if b.parsed.WatchesAPI() {

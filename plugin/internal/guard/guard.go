@@ -218,6 +218,7 @@ func (g *Guard) step(event func(now time.Time)) (wake time.Time) {
 	}
 	for _, p := range actions.Send {
 		go func() {
+			defer host.Recover(func() {})
 			reply := g.send(p)
 			g.call(func(now time.Time) { g.detector.Replied(now, p, reply) })
 		}()

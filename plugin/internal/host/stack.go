@@ -10,9 +10,10 @@ import (
 const (
 	// queryStack is about what the plugins and the socket calls under them need, without forward.
 	queryStack = 4 << 10
-	// workerStack keeps Go from shrinking an idle worker's stack. And since Go gives new goroutines the
-	// average stack size, a busy server's queries then start with enough.
+	// workerStack keeps Go from shrinking an idle worker's stack.
 	workerStack = 6 << 10
+	// ballastStack raises the average stack of a server's few dozen goroutines to what a query needs. Its pages are never touched.
+	ballastStack = 128 << 10
 	// workerIdle is how soon the workers that a burst has needed are given back.
 	workerIdle = 2 * time.Second
 )
@@ -25,6 +26,18 @@ func ReserveStack(touch bool) {
 		var frame [queryStack]byte
 		keep(frame[:])
 	}
+}
+
+// RaiseFirstStack has most queries start with enough, since Go gives new goroutines the average stack size.
+var RaiseFirstStack = sync.OnceFunc(func() { go ballast(false) })
+
+//go:noinline
+func ballast(touch bool) {
+	if touch {
+		var frame [ballastStack]byte
+		keep(frame[:])
+	}
+	select {}
 }
 
 //go:noinline

@@ -94,13 +94,14 @@ func (t *try) Run() { t.finish(t.to.Try(&t.client, t.request, t.connectBy, t.new
 func (t *try) finish(result *reply.Result) {
 	now := time.Now()
 	result.Fallback = t.to.IsFallback
+	defer t.forward.group.End(&t.own, result, now.Sub(t.began))
+	defer host.Recover(func() {})
 	t.to.Tried(now, upstream.Outcome{
 		Query: t.query(), Result: result, Retry: t.afterTimeout, Echoed: t.own.Echoed(), Rescued: t.rescued.Load(), MadeGood: result.Answered() && t.makesGood(now),
 	})
 	if result.Answered() { // also if its query has ended: the newest response wins
 		t.forward.stale.Put(t.request, result.Msg, t.began, !slices.Contains(t.forward.options.Failover, result.Msg.Rcode))
 	}
-	t.forward.group.End(&t.own, result, now.Sub(t.began))
 }
 
 // makesGood reports whether the try's answer shows that its server has lost the try before, which was not merely a slow name.

@@ -33,6 +33,9 @@ type Losses struct {
 // Loss returns the verdict.
 func (l *Losses) Loss() Loss { return l.loss }
 
+// Lossy reports whether there is one.
+func (l *Losses) Lossy() bool { return l.loss.Share > 0 }
+
 // Count takes a query whose first try has ended.
 func (l *Losses) Count(sent time.Time) { l.add(sent, tally{sent: 1}) }
 
@@ -73,7 +76,7 @@ func (l *Losses) judge() {
 		}
 	}
 	begins := since.share() > lossyShare && since.lost >= lossyQueries && seconds >= lossySeconds
-	if lasts := l.loss.Share > 0 && since.share() >= lossyShare/2; !begins && !lasts {
+	if lasts := l.Lossy() && since.share() >= lossyShare/2; !begins && !lasts {
 		l.loss = Loss{}
 		return
 	}

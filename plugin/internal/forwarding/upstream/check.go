@@ -76,6 +76,7 @@ func (u *Upstream) check(c *health.Check, zones []string) {
 
 // ask asks a check's nth name. It tells health of a good response, and otherwise returns what the failure shows.
 func (u *Upstream) ask(c *health.Check, zones []string, n int) health.Failure {
+	defer host.Recover(func() {})
 	zone, inZone := zones[rand.IntN(len(zones))], c.Under == "" || n%2 == 0
 	if !inZone {
 		zone = c.Under

@@ -48,25 +48,28 @@ type Upstream struct {
 
 // update gives health an event, and carries out what comes of it.
 func (u *Upstream) update(event func(h *health.Health) *health.Check) {
-	u.mu.Lock()
-	outage, inDoubt, lossy := u.health.Outage(), u.health.InDoubt(), u.health.Loss().Share > 0
-	check := event(&u.health)
-	zones := u.zones
-	if len(zones) == 0 { // the loop says why it fails
-		u.health.Forget(false)
-		check = nil
-	}
-	changed := outage != u.health.Outage() || inDoubt && !u.health.InDoubt() || lossy != (u.health.Loss().Share > 0)
-	u.down.Store(u.health.Down())
-	u.slow.Store(int64(u.health.Slow()))
-	u.late.Store(int64(u.health.Late()))
-	u.mu.Unlock()
+	check, zones, changed := u.judge(event)
 	if check != nil {
 		go u.check(check, zones)
 	}
 	if changed {
 		u.pool.changed()
 	}
+}
+
+func (u *Upstream) judge(event func(h *health.Health) *health.Check) (check *health.Check, zones []string, changed bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	h := &u.health
+	outage, inDoubt, lossy := h.Outage(), h.InDoubt(), h.Lossy()
+	if check = event(h); len(u.zones) == 0 { // the loop says why it fails
+		h.Forget(false)
+		check = nil
+	}
+	u.down.Store(h.Down())
+	u.slow.Store(int64(h.Slow()))
+	u.late.Store(int64(h.Late()))
+	return check, u.zones, outage != h.Outage() || inDoubt && !h.InDoubt() || lossy != h.Lossy()
 }
 
 func read[T any](u *Upstream, get func(*health.Health) T) T {
@@ -128,7 +131,7 @@ type Outcome struct {
 
 // Tried takes an Outcome.
 func (u *Upstream) Tried(now time.Time, o Outcome) {
-	q, result, echoed := o.Query, o.Result, o.Echoed
+	q, result := o.Query, o.Result
 	if result.Answered() {
 		u.stalled.Store(false)
 	}
@@ -149,7 +152,7 @@ func (u *Upstream) Tried(now time.Time, o Outcome) {
 		case result.Unsendable(), !result.Answered() && (o.Resend || o.Rescued):
 		case !result.Answered():
 			return h.Doubt(now, q, health.FailureOf(result, u.target.Addr.Addr()))
-		case echoed && h.Down(): // in a hidden loop, the answer is the one that we gave the copy
+		case o.Echoed && h.Down(): // in a hidden loop, the answer is the one that we gave the copy
 			return h.Recheck(now, q)
 		default:
 			return h.Answered(now, q, o.MadeGood)
