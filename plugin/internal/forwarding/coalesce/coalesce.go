@@ -52,7 +52,9 @@ type question struct {
 type Group struct {
 	limit int
 	share bool
-	spare sync.Pool // of queries, with their timers
+
+	// Without these, a cache miss takes more CPU than in stock CoreDNS.
+	spareQueries, spareQuestions sync.Pool
 
 	mu             sync.Mutex
 	queries, slots int
@@ -63,7 +65,8 @@ type Group struct {
 // NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
 func NewGroup(limit int, share bool) *Group {
 	g := &Group{limit: limit, share: share, questions: map[questionKey]*question{}}
-	g.spare.New = func() any { return &Query{group: g} }
+	g.spareQuestions.New = func() any { return new(question) }
+	g.spareQueries.New = func() any { return &Query{group: g} }
 	return g
 }
 
@@ -77,8 +80,8 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 	}
 	asked := g.questions[key]
 	if asked == nil {
-		asked = &question{key: key}
-		asked.queries, asked.open, g.questions[key] = asked.oneQuery[:0], asked.oneTry[:0], asked
+		asked = g.spareQuestions.Get().(*question)
+		asked.key, asked.queries, asked.open, g.questions[key] = key, asked.oneQuery[:0], asked.oneTry[:0], asked
 	} else {
 		asked.repeated.Store(true)
 	}
@@ -86,7 +89,7 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 	if c == nil {
 		return nil, ErrTooManyCalls
 	}
-	q := g.spare.Get().(*Query)
+	q := g.spareQueries.Get().(*Query)
 	q.call, q.request, q.order, q.place, q.Crowd, q.CopyAt = c, r, c.joined, len(asked.queries), g.queries, ""
 	q.Leads = len(asked.queries) == 0 && kind.only == nil
 	if len(asked.open) > 0 {
@@ -124,7 +127,7 @@ func (g *Group) full() bool { return g.limit > 0 && g.slots >= g.limit }
 func (g *Group) Roomy() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.limit == 0 || g.slots <= (g.limit+1)/2
+	return g.limit == 0 || g.slots <= g.limit/2
 }
 
 func (g *Group) freeSlot() {

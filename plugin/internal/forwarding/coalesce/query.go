@@ -112,8 +112,8 @@ func (q *Query) Settle(result *reply.Result) *reply.Result {
 	return result.For(q.request)
 }
 
-// Close ends the query. Its open tries go on.
-func (q *Query) Close() {
+// Close ends the query. Its open tries go on. It reports whether its tries are free for reuse: all have ended, and no copy has seen them.
+func (q *Query) Close() (free bool) {
 	g, c, asked := q.group, q.call, q.call.question
 	if q.timer != nil {
 		q.timer.Stop()
@@ -138,6 +138,11 @@ func (q *Query) Close() {
 		}
 	}
 	g.forget(asked)
+	if free = q.open == 0 && !asked.repeated.Load(); free {
+		*asked = question{}
+		g.spareQuestions.Put(asked)
+	}
 	*q = Query{group: g, timer: q.timer, wake: q.wake}
-	g.spare.Put(q)
+	g.spareQueries.Put(q)
+	return free
 }

@@ -122,7 +122,9 @@ func (e *exchange) next() *try {
 			continue
 		}
 		if to := w.pick(e.options.Failfast, e.passesOver); to != nil {
-			return &try{to: to, spare: w == &e.spare}
+			t := spareTries.Get().(*try)
+			t.to, t.spare = to, w == &e.spare
+			return t
 		}
 	}
 	return nil

@@ -67,12 +67,12 @@ func (f *Forward) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if err != nil {
 		return f.refuse(ctx, w, r, err)
 	}
-	defer query.Close()
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, query.Waker())()
 	}
 	var e exchange // a literal would be built in a second copy, on every waiting query's stack
 	e.Forward, e.ctx, e.w, e.r, e.tcp, e.query, e.number = f, ctx, w, r, tcp, query, f.queries.Add(1)
+	defer e.close()
 	return e.deliver(e.run())
 }
 
@@ -86,6 +86,13 @@ func (f *Forward) refuse(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, 
 		return reply.Write(w, expired)
 	}
 	return dns.RcodeRefused, err
+}
+
+func (e *exchange) close() {
+	if e.query.Close() && e.best != nil {
+		*e.best = try{}
+		spareTries.Put(e.best)
+	}
 }
 
 func (e *exchange) deliver(result *reply.Result) (int, error) {

@@ -26,7 +26,7 @@ func (e *exchange) resend(first *try) *try {
 
 	// The same server comes first, which shows whether it has lost the query, unless it has gone quiet.
 	// Another is one that the policy might have picked, and so never a standby.
-	t, w := &try{to: first.to, spare: first.spare, resends: first}, e.walkOf(first)
+	t, w := &try{to: first.to, spare: first.spare, repeats: first}, e.walkOf(first)
 	if quiet := e.resends == 0 && first.to.Stall(); !w.inOrder && (quiet || e.resends == 1 || first.to.Down()) {
 		at := slices.Index(w.servers, first.to)
 		others := slices.Concat(w.servers[at+1:], w.servers[:at])

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +29,7 @@ const (
 type try struct {
 	to            *upstream.Upstream
 	spare, tcp    bool
-	resends       *try // the one that this repeats, if any
+	repeats       *try // nil unless this is a resend
 	newConnection bool
 	afterTimeout  bool // of the query's last try, at the same server
 	began         time.Time
@@ -47,10 +48,12 @@ type try struct {
 	connectBy time.Time
 }
 
+var spareTries = sync.Pool{New: func() any { return new(try) }}
+
 func (t *try) rides() bool { return t.fate != &t.own }
 
 // isTurn reports whether forward would make this try too.
-func (t *try) isTurn() bool { return t.resends == nil }
+func (t *try) isTurn() bool { return t.repeats == nil }
 
 func (t *try) query() health.Query {
 	return health.Query{Name: t.request.Question[0].Name, TCP: t.tcp, Sent: t.began, Resend: !t.isTurn()}
@@ -62,7 +65,7 @@ func (e *exchange) start(t *try) bool {
 	if t.fate = e.query.Send(&t.own, t.to.Key.Upstream, e.now); t.fate == nil {
 		return false
 	}
-	if t.began, e.due, e.open = e.now, nil, append(e.open, t); t.resends == nil {
+	if t.began, e.due, e.open = e.now, nil, append(e.open, t); t.isTurn() {
 		last := w.last
 		t.afterTimeout, w.last = last != nil && last.to == t.to && !last.rides() && last.result != nil && errors.Is(last.result.Err, os.ErrDeadlineExceeded), t
 	}
@@ -106,7 +109,7 @@ func (t *try) finish(result *reply.Result) {
 
 // makesGood reports whether the try's answer shows that its server has lost the try before, which was not merely a slow name.
 func (t *try) makesGood(now time.Time) bool {
-	first := t.resends
+	first := t.repeats
 	if first == nil {
 		return t.afterTimeout && now.Sub(t.began) <= t.to.Late()
 	}

@@ -67,10 +67,8 @@ func (s *Shelf) Put(r, response *dns.Msg, asked time.Time, final bool) {
 	e := entry{asked: asked.Sub(s.store.began)}
 	if final && !response.Truncated {
 		kept := dns.Msg{MsgHdr: response.MsgHdr, Question: r.Question, Answer: response.Answer, Ns: response.Ns}
-		kept.Compress = len(kept.Answer)+len(kept.Ns) > 2 // below that it saves little, and takes twice the time
-		var buffer [dns.MinMsgSize]byte
-		wire, _ := kept.PackBuffer(buffer[:])
-		e.wire, e.expiry = string(wire), e.asked+time.Duration(lowestTTL(response))*time.Second
+		e.wire, _ = kept.Pack()
+		e.expiry = e.asked + time.Duration(lowestTTL(response))*time.Second
 	}
 	s.store.put(key, e, len(response.Answer) > 0)
 }
@@ -98,7 +96,7 @@ func (s *Shelf) Get(r *dns.Msg, now time.Time) *dns.Msg {
 		return nil
 	}
 	e, m := s.store.get(key), new(dns.Msg)
-	if e.wire == "" || now.Sub(s.store.began)-e.expiry > s.keep || m.Unpack([]byte(e.wire)) != nil {
+	if e.wire == nil || now.Sub(s.store.began)-e.expiry > s.keep || m.Unpack(e.wire) != nil {
 		return nil
 	}
 	for _, record := range slices.Concat(m.Answer, m.Ns) {

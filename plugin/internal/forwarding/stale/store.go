@@ -7,10 +7,10 @@ import (
 )
 
 // entryOverhead is what an entry takes besides its response, with the room that a map keeps free.
-const entryOverhead = 100
+const entryOverhead = 120
 
 type entry struct {
-	wire          string        // empty if the newest response cannot stand in for another
+	wire          []byte        // nil if the newest response cannot stand in for another
 	asked, expiry time.Duration // since the store began
 }
 
@@ -61,10 +61,10 @@ func (s *Store) put(key uint64, e entry, isAnswer bool) {
 		into = &s.answers
 	}
 	if _, replaces := into.newer[key]; replaces {
-		into.bytes -= len(old.wire) + entryOverhead
+		into.bytes -= cap(old.wire) + entryOverhead
 	}
 	delete(holder, key)
-	size := len(e.wire) + entryOverhead
+	size := cap(e.wire) + entryOverhead
 	if into.bytes += size; into.bytes > s.maxBytes/4 || into.newer == nil {
 		*into = generations{make(map[uint64]entry, len(into.newer)), into.newer, size}
 	}
