@@ -228,9 +228,9 @@ func (g *Guard) step(event func(now time.Time)) (wake time.Time) {
 	}
 	if g.unreported && !searching {
 		var settled bool
-		if state.Outages, settled = routing.Outages(); settled {
+		if state.Outages, state.Losses, settled = routing.Verdicts(); settled {
 			state.Plans, state.Files, state.Unusable, state.ApplyError = routing.Plans, g.Upstreams.Files(), routing.Unusable, g.applyError
-			state.Losses, g.unreported = routing.Losses(), false
+			g.unreported = false
 			g.Reporter.Sync(time.Now(), state)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 
 // Client stands for a query's sender in one try, and keeps the response. It shares nothing with the request, which it may outlive.
 type Client struct {
+	dns.ResponseWriter // nil: forward calls only the methods below
+
 	ctx           context.Context
 	local, remote net.Addr
 	result        reply.Result
@@ -45,21 +47,11 @@ func (c *Client) WriteMsg(m *dns.Msg) error {
 	return nil
 }
 
-func (c *Client) Write(wire []byte) (int, error) {
-	c.result.Msg = new(dns.Msg)
-	return len(wire), c.result.Msg.Unpack(wire)
-}
+// LocalAddr implements dns.ResponseWriter.
+func (c *Client) LocalAddr() net.Addr { return c.local }
 
-//revive:disable:exported The rest of dns.ResponseWriter, for one that has no connection.
-
-func (c *Client) LocalAddr() net.Addr  { return c.local }
+// RemoteAddr implements dns.ResponseWriter.
 func (c *Client) RemoteAddr() net.Addr { return c.remote }
-func (*Client) Close() error           { return nil }
-func (*Client) TsigStatus() error      { return nil }
-func (*Client) TsigTimersOnly(bool)    {}
-func (*Client) Hijack()                {}
-
-//revive:enable:exported
 
 // NoteUpstream sets forward's metadata label. Only the request's own goroutine may call it.
 func NoteUpstream(ctx context.Context, upstream string) {

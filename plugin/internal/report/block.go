@@ -17,7 +17,7 @@ import (
 type State struct {
 	Plans      route.Plans // that are in effect
 	Files      map[string]targets.File
-	Outages    route.Outages
+	Outages    map[verdict.Key]health.Failure // these two by keys with no zone or type
 	Losses     map[verdict.Key]health.Loss
 	Unusable   map[corefile.Target]error
 	ApplyError error // why newer plans are not in effect

@@ -129,7 +129,7 @@ func (m *loopMetrics) sample() samples {
 			if plan.Shadowed || !dnsname.UnderAny(rule.Zone, plan.Scopes) {
 				continue
 			}
-			outlook := state.Plans.Outlook(i, &rule, state.Outages)
+			outlook := state.outlook(i, &rule)
 			raise(oneIf(outlook.Source.IsFallback()), fallbackActive, rule.Zone)
 			// A later forward for the zone is of no use to the queries that an earlier one fails.
 			if earlier, found := usable[rule.Zone]; rule.Type == verdict.AllTypes && (!found || len(earlier) > 0) {

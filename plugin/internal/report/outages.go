@@ -43,7 +43,7 @@ func (b *Block) syncOutages(now time.Time, state State) {
 func (b *Block) outage(state State, index int, key verdict.Key) fault[verdict.Key] {
 	plan := &state.Plans[index]
 	target, _, _ := plan.Find(key.Upstream)
-	outage, rule := state.Outages.Of(plan, target), plan.Rule(key.Zone, verdict.AllTypes)
+	outage, rule := state.outage(plan, target), plan.Rule(key.Zone, verdict.AllTypes)
 	subject, fields := describe(plan, key)
 	line := logline.New(logline.UpstreamDown, subject+" is down: "+outage.Symptom()+".", fields...).With("reason", string(outage.Reason))
 	line = state.withServing(line, index, key.Zone, verdict.AllTypes)
@@ -55,7 +55,7 @@ func (b *Block) outage(state State, index int, key verdict.Key) fault[verdict.Ke
 	case line.Get("clients") == "failing" && plan.Options.ServeStale > 0:
 		line.Text += " Names that have been answered before get their last answer."
 	}
-	if allSilent(plan, state.Outages) {
+	if state.allSilent(plan) {
 		line.Text += " " + advice.OwnWayOut(b.around.Place)
 		line = line.With("cause", logline.OwnWayOut)
 	} else {
@@ -83,10 +83,10 @@ func describe(plan *route.Plan, key verdict.Key) (subject string, fields []strin
 }
 
 // allSilent reports whether the forward has several servers, and hears from none.
-func allSilent(plan *route.Plan, outages route.Outages) bool {
+func (s State) allSilent(plan *route.Plan) bool {
 	targets := plan.Targets()
 	several := slices.ContainsFunc(targets, func(t corefile.Target) bool { return t.Addr != targets[0].Addr })
-	return several && !slices.ContainsFunc(targets, func(t corefile.Target) bool { return !outages.Of(plan, t).IsSilence() })
+	return several && !slices.ContainsFunc(targets, func(t corefile.Target) bool { return !s.outage(plan, t).IsSilence() })
 }
 
 // flaps keeps an upstream that goes down again and again to a few lines, and then two a minute. The gauge has every outage.

@@ -17,7 +17,7 @@ func (s State) withServing(line logline.Line, index int, zone string, qtype uint
 		return line.With("serving", logline.ServingUnused)
 	}
 	rule := plan.Rule(zone, qtype)
-	outlook := s.Plans.Outlook(index, rule, s.Outages)
+	outlook := s.outlook(index, rule)
 	serving, clients := logline.ServingUpstream, "answered"
 	switch {
 	case outlook.Source.IsFallback():
@@ -37,7 +37,7 @@ func (s State) withServing(line logline.Line, index int, zone string, qtype uint
 	return line.With("serving", serving, "using", list(slices.Concat(outlook.Usable, outlook.Failing), ","), "clients", clients)
 }
 
-func (s State) tell(plan *route.Plan, rule *route.Rule, o route.Outlook, serving string) string {
+func (s State) tell(plan *route.Plan, rule *route.Rule, o outlook, serving string) string {
 	usable := list(o.Usable, ", ")
 	switch {
 	case o.PassedOn && usable != "":
@@ -58,7 +58,7 @@ func (s State) tell(plan *route.Plan, rule *route.Rule, o route.Outlook, serving
 	switch others := slices.Concat(rule.To, plan.FallbackFor(rule.Zone).To); {
 	case len(others) == 1:
 		return text + "since nothing else is set."
-	case plan.Options.FallbackWhenDown || len(s.Outages.Up(plan, others)) == 0:
+	case plan.Options.FallbackWhenDown || len(s.up(plan, others)) == 0:
 		return text + "since no other server for this zone works."
 	}
 	return text + "and are not moved to a server that works, since fallback_when_down is off."

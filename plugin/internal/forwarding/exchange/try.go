@@ -56,7 +56,7 @@ func (t *try) rides() bool { return t.fate != &t.own }
 func (t *try) isTurn() bool { return t.repeats == nil }
 
 func (t *try) query() health.Query {
-	return health.Query{Name: t.request.Question[0].Name, TCP: t.tcp, Sent: t.began, Resend: !t.isTurn()}
+	return health.Query{Name: t.request.Question[0].Name, TCP: t.tcp, Sent: t.began}
 }
 
 // start begins the try that is due, unless that has to wait for a slot. It leaves an inline one for the caller to run.
@@ -99,9 +99,11 @@ func (t *try) finish(result *reply.Result) {
 	result.Fallback = t.to.IsFallback
 	defer t.forward.group.End(&t.own, result, now.Sub(t.began))
 	defer host.Recover(func() {})
-	t.to.Tried(now, upstream.Outcome{
-		Query: t.query(), Result: result, Retry: t.afterTimeout, Echoed: t.own.Echoed(), Rescued: t.rescued.Load(), MadeGood: result.Answered() && t.makesGood(now),
-	})
+	ended := health.Try{Query: t.query(), Result: result, Resend: !t.isTurn(), Echoed: t.own.Echoed(), Rescued: t.rescued.Load()}
+	if ended.MadeGood = result.Answered() && t.makesGood(now); t.afterTimeout {
+		ended.RetryOf = t.began.Add(-t.forward.options.ReadTimeout)
+	}
+	t.to.Tried(now, ended)
 	if result.Answered() { // also if its query has ended: the newest response wins
 		t.forward.stale.Put(t.request, result.Msg, t.began, !slices.Contains(t.forward.options.Failover, result.Msg.Rcode))
 	}

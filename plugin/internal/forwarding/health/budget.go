@@ -10,8 +10,8 @@ const (
 // Budget keeps the resends that are of no use to a tenth of an upstream's queries. It is gRPC's scheme for retries.
 type Budget struct{ tenths int }
 
-// Earn is a query that is no resend.
-func (b *Budget) Earn() { b.tenths = min(b.tenths+1, mostTenths) }
+// earn is a query that is no resend.
+func (b *Budget) earn() { b.tenths = min(b.tenths+1, mostTenths) }
 
 // Spend reports whether a query that has had so many resends may have another.
 func (b *Budget) Spend(resends int) bool {

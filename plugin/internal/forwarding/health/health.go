@@ -5,9 +5,11 @@ package health
 
 import (
 	"cmp"
+	"net/netip"
 	"time"
 
 	"github.com/loopguard/loopguard/internal/advice"
+	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 )
 
 const (
@@ -26,10 +28,21 @@ const (
 
 // Query is a client's, as far as health cares.
 type Query struct {
-	Name   string
-	TCP    bool
-	Sent   time.Time
+	Name string
+	TCP  bool
+	Sent time.Time
+}
+
+// Try is how a Query has ended.
+type Try struct {
+	Query
+	*reply.Result
 	Resend bool
+	// RetryOf, unless zero, is when the try was sent that has timed out here before this one.
+	RetryOf  time.Time
+	Echoed   bool // it has had a copy
+	Rescued  bool // its resend to this upstream has been answered
+	MadeGood bool // it is the answer to a resend or retry, of a query that was lost here
 }
 
 // Check is an order to ask made-up names. Its end belongs in Passed or Failed.
@@ -54,7 +67,7 @@ type Health struct {
 
 	check            *Check
 	doubts, rechecks pace
-	run              int       // to clients, in a row
+	run              int       // of answers to clients
 	cleared          time.Time // when a doubt or an outage last ended well
 
 	outage            Failure // zero while it is up
@@ -85,10 +98,25 @@ func (h *Health) Forget(keepOutage bool) {
 	}
 }
 
-// Answered is an answer to a client's query. If it has made good a lost one, the fault is loss and no outage.
-// Like the other events, it returns a Check to start, or nil.
-func (h *Health) Answered(now time.Time, q Query, madeGood bool) *Check {
-	if !q.Resend { // else a slow name would count several times
+// Tried takes the end of a try at that address. Like the other events, it returns a Check to start, or nil.
+func (h *Health) Tried(now time.Time, t Try, to netip.Addr) *Check {
+	if h.count(now, t); !t.Resend {
+		h.earn()
+	}
+	switch {
+	case t.Unsendable(), !t.Answered() && (t.Resend || t.Rescued):
+		return nil
+	case !t.Answered():
+		return h.Doubt(now, t.Query, FailureOf(t.Result, to))
+	case t.Echoed && h.Down(): // in a hidden loop, the answer is the one that we gave the copy
+		return h.recheck(now, t.Query)
+	}
+	return h.answered(now, t)
+}
+
+func (h *Health) answered(now time.Time, t Try) *Check {
+	q := t.Query
+	if !t.Resend { // else a slow name would count several times
 		h.measure(now.Sub(q.Sent))
 	}
 	if h.doubts.signs, h.lastName, h.run = 0, q.Name, h.run+1; h.run%easeAnswers == 0 {
@@ -97,7 +125,7 @@ func (h *Health) Answered(now time.Time, q Query, madeGood bool) *Check {
 	switch {
 	case !h.Down():
 		// Other answers may come from its cache or its own hosts, unless it has never had more than those.
-		if h.InDoubt() && (madeGood || !h.resolves || h.check.Name == q.Name) {
+		if h.InDoubt() && (t.MadeGood || !h.resolves || h.check.Name == q.Name) {
 			h.check = nil
 		}
 		if h.unsure && !h.resolves && !h.learned && h.check == nil {
@@ -107,7 +135,7 @@ func (h *Health) Answered(now time.Time, q Query, madeGood bool) *Check {
 	case !h.resolves || now.Sub(h.lastFailed) >= forgiveAfter:
 		h.lift(now)
 	default:
-		return h.Recheck(now, q)
+		return h.recheck(now, q)
 	}
 	return nil
 }
@@ -121,7 +149,7 @@ func (h *Health) Doubt(now time.Time, q Query, failure Failure) *Check {
 		return h.doubt(now, Check{Query: q})
 	}
 	if h.lastFailed = now; failure.Reason != "" && failure.Reason != h.outage.Reason {
-		return h.Recheck(now, q)
+		return h.recheck(now, q)
 	}
 	return nil
 }
@@ -144,8 +172,8 @@ func (h *Health) doubt(now time.Time, c Check) *Check {
 	return h.start(c)
 }
 
-// Recheck asks whether the outage is still as it was.
-func (h *Health) Recheck(now time.Time, q Query) *Check {
+// recheck asks whether the outage is still as it was.
+func (h *Health) recheck(now time.Time, q Query) *Check {
 	if h.check != nil || !h.rechecks.due(now, easeRechecks) {
 		return nil
 	}
@@ -160,12 +188,12 @@ func (h *Health) start(c Check) *Check {
 // Probed is the end of a routine probe. Its answer ends no outage: a validating
 // resolver can give it from its cache, while it fails every real name.
 func (h *Health) Probed(now time.Time, answered bool, took time.Duration) *Check {
-	if !answered {
+	if h.pass(now); !answered {
 		h.cold, h.unsure = 0, true
 		return nil
 	}
 	if h.cold, h.usual, h.resolves = took, cmp.Or(h.usual, took), true; h.Down() {
-		return h.Recheck(now, Query{})
+		return h.recheck(now, Query{})
 	}
 	return nil
 }

@@ -36,11 +36,16 @@ func (l *Losses) Loss() Loss { return l.loss }
 // Lossy reports whether there is one.
 func (l *Losses) Lossy() bool { return l.loss.Share > 0 }
 
-// Count takes a query whose first try has ended.
-func (l *Losses) Count(sent time.Time) { l.add(sent, tally{sent: 1}) }
-
-// CountLost takes one of those that has turned out to be lost.
-func (l *Losses) CountLost(sent time.Time) { l.add(sent, tally{lost: 1}) }
+func (l *Losses) count(now time.Time, t Try) {
+	if l.pass(now); !t.Resend && t.RetryOf.IsZero() {
+		l.add(t.Sent, tally{sent: 1})
+	}
+	if t.Rescued && t.Msg == nil {
+		l.add(t.Sent, tally{lost: 1})
+	} else if t.MadeGood && !t.Resend {
+		l.add(t.RetryOf, tally{lost: 1})
+	}
+}
 
 func (l *Losses) add(sent time.Time, more tally) {
 	if uint64(l.newest-sent.Unix()) < uint64(len(l.seconds)) {
@@ -50,8 +55,8 @@ func (l *Losses) add(sent time.Time, more tally) {
 
 func (l *Losses) at(second int64) *tally { return &l.seconds[uint64(second)%uint64(len(l.seconds))] }
 
-// Pass is the passing of time.
-func (l *Losses) Pass(now time.Time) {
+// pass is the passing of time.
+func (l *Losses) pass(now time.Time) {
 	passed := now.Unix() - l.newest
 	if passed == 0 || passed == -1 { // the callers' times may be a little out of order
 		return

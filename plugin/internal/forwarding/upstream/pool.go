@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -50,34 +49,21 @@ func (r *Routing) Route(index int, name string, qtype uint16) *Route {
 // Upstream returns the one that the key is about, or nil.
 func (r *Routing) Upstream(key verdict.Key) *Upstream { return r.upstreams[key.With("", 0)] }
 
-// Outages returns those of now. If they are not settled, a check may be about to add another of the same forward.
-func (r *Routing) Outages() (outages route.Outages, settled bool) {
-	outages = route.Outages{}
-	var inDoubt []string
+// Verdicts returns the servers that are down, and the others that lose queries, by keys with no zone or type.
+// If they are not settled, a check may be about to add another outage of the same forward.
+func (r *Routing) Verdicts() (outages map[verdict.Key]health.Failure, losses map[verdict.Key]health.Loss, settled bool) {
+	outages, losses, settled = map[verdict.Key]health.Failure{}, map[verdict.Key]health.Loss{}, true
+	inDoubt, down := map[string]bool{}, map[string]bool{}
 	for key, u := range r.upstreams {
-		if u.InDoubt() {
-			inDoubt = append(inDoubt, key.Forward)
-		} else if outage := u.Outage(); outage.Reason != "" {
-			outages[key] = outage
+		h := u.snapshot()
+		if inDoubt[key.Forward] = inDoubt[key.Forward] || h.InDoubt(); h.Down() {
+			outages[key], down[key.Forward] = h.Outage(), true
+		} else if h.Lossy() {
+			losses[key] = h.Loss()
 		}
+		settled = settled && (!inDoubt[key.Forward] || !down[key.Forward])
 	}
-	for key := range outages {
-		if slices.Contains(inDoubt, key.Forward) {
-			return outages, false
-		}
-	}
-	return outages, true
-}
-
-// Losses returns the upstreams that lose queries and are not down, by keys with no zone or type.
-func (r *Routing) Losses() map[verdict.Key]health.Loss {
-	losses := map[verdict.Key]health.Loss{}
-	for key, u := range r.upstreams {
-		if loss := read(u, (*health.Health).Loss); loss.Share > 0 && !u.Down() {
-			losses[key] = loss
-		}
-	}
-	return losses
+	return outages, losses, settled
 }
 
 // Pool keeps a block's upstreams running. Only one goroutine at a time may call Apply or Stop.
@@ -101,7 +87,7 @@ func NewPool(life context.Context, connect func(host.ForwardConfig) (Wire, error
 // Adopt copies what the Pool from before a reload knows. Call it before Apply.
 func (p *Pool) Adopt(old *Pool) {
 	for key, u := range old.Routing().upstreams {
-		known := read(u, func(h *health.Health) health.Health { return *h })
+		known := u.snapshot()
 		known.Forget(true)
 		p.inherited[key] = known
 	}

@@ -78,6 +78,10 @@ func read[T any](u *Upstream, get func(*health.Health) T) T {
 	return get(&u.health)
 }
 
+func (u *Upstream) snapshot() health.Health {
+	return read(u, func(h *health.Health) health.Health { return *h })
+}
+
 // Down reports whether a check has found the upstream down.
 func (u *Upstream) Down() bool { return u.down.Load() }
 
@@ -119,46 +123,12 @@ func (u *Upstream) InDoubt() bool { return read(u, (*health.Health).InDoubt) }
 // HeadStart returns how long a query waits for it alone, while it is down.
 func (u *Upstream) HeadStart() time.Duration { return read(u, (*health.Health).HeadStart) }
 
-// Outcome is how a client's query has ended at an upstream.
-type Outcome struct {
-	health.Query
-	*reply.Result
-	Retry    bool // it follows a timeout there
-	Echoed   bool // it has had a copy
-	Rescued  bool // its resend to this upstream has been answered
-	MadeGood bool // it is the answer to a resend or retry, of a query that was lost there
-}
-
-// Tried takes an Outcome.
-func (u *Upstream) Tried(now time.Time, o Outcome) {
-	q, result := o.Query, o.Result
-	if result.Answered() {
+// Tried takes the end of a client's query there.
+func (u *Upstream) Tried(now time.Time, t health.Try) {
+	if t.Answered() {
 		u.stalled.Store(false)
 	}
-	u.update(func(h *health.Health) *health.Check {
-		if !o.Resend {
-			h.Earn()
-		}
-		if h.Pass(now); !o.Resend && !o.Retry {
-			h.Count(q.Sent)
-		}
-		switch {
-		case o.Rescued && result.Msg == nil:
-			h.CountLost(q.Sent)
-		case o.MadeGood && o.Retry:
-			h.CountLost(q.Sent.Add(-u.options.ReadTimeout))
-		}
-		switch {
-		case result.Unsendable(), !result.Answered() && (o.Resend || o.Rescued):
-		case !result.Answered():
-			return h.Doubt(now, q, health.FailureOf(result, u.target.Addr.Addr()))
-		case o.Echoed && h.Down(): // in a hidden loop, the answer is the one that we gave the copy
-			return h.Recheck(now, q)
-		default:
-			return h.Answered(now, q, o.MadeGood)
-		}
-		return nil
-	})
+	u.update(func(h *health.Health) *health.Check { return h.Tried(now, t, u.target.Addr.Addr()) })
 }
 
 // Doubt takes a client's query that is late there, or that has passed it over for failing forward's health check.
@@ -174,7 +144,6 @@ func (u *Upstream) SendProbe(query *dns.Msg, tcp, routine bool) probe.Reply {
 	got := probe.Read(u.Probe(ctx, query, u.options.OverTCP(tcp)).Msg)
 	if now, answered := time.Now(), got.Kind == verdict.Clean; routine && !got.Marked {
 		u.update(func(h *health.Health) *health.Check {
-			h.Pass(now)
 			if check := h.Probed(now, answered, now.Sub(sent)); answered || !u.IsFallback {
 				return check
 			}
