@@ -116,7 +116,9 @@ func TestLoopsOnOurs(t *testing.T) {
 	const probed, down = `coredns_loopguard_probes_total{to="192.0.2.1:53"} 1`, `coredns_loopguard_upstream_down{zone=".",to="192.0.2.1:53",reason="refused"} 1`
 	deadFallback := coded("Any words. code=upstream-down to=192.0.2.1:53 role=fallback zone=. reason=refused")
 	runScenarios(t, map[string]scenario{
-		"down, with nothing else":        {ours("", probed, down, unusable), []string{"error no-upstream"}, []string{"is down", "allows recursion"}},
+		"down, with nothing else": {ours("", probed, down, unusable), []string{"error no-upstream"}, []string{"is down", "allows recursion"}},
+		"down, with a cause": {ours(coded("Any words. code=upstream-down to=192.0.2.1:53 zone=. reason=refused cause=http-status"), probed, down, unusable),
+			[]string{"error no-upstream"}, []string{"an HTTP error", "/dns-query"}},
 		"down, and left out":             {ours("", probed, down, fallback, usable), []string{"warning no-upstream"}, []string{"is down"}},
 		"with a fallback that is down":   {ours(deadFallback, stubLooping, probed, down, fallback, unusable), []string{"error forward-loop", "error no-upstream"}, []string{"fallback 192.0.2.1:53"}},
 		"kept, and failing":              {ours(keptLine("failing"), stubLooping, unusable), loopError, []string{"SERVFAIL"}},

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -85,6 +87,15 @@ func TestEvents(t *testing.T) {
 		tells("Warning UpstreamDown 1")
 		setUpstream(primaryIP)
 		tells("Normal UpstreamDownEnded 1")
+
+		var asked atomic.Int32
+		h.MockAt(t, middle+":53", h.If(func(q dns.Question) bool { return h.FromClient(q) && asked.Add(1)%10 == 0 }, h.Drop, h.AnswerAs(h.Primary)))
+		setUpstream(middle)
+		stop := h.Stream(20*time.Millisecond, func() h.Who { return h.Ask(s.Addr, "example.org") })
+		tells("Warning UpstreamLossy 1")
+		stop()
+		setUpstream(primaryIP)
+		tells("Normal UpstreamLossyEnded 1")
 
 		f.status.Store(http.StatusServiceUnavailable)
 		f.endWatches()

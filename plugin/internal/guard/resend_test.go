@@ -112,6 +112,18 @@ func TestAnotherUpstreamsDenialDoesNotBeatALateAnswer(t *testing.T) {
 	})
 }
 
+func TestOnlyAResendsAnswerCounts(t *testing.T) {
+	for option, other := range map[string]h.Policy{"next SERVFAIL": servfail, "failover NXDOMAIN": denies, "max_connect_attempts 1": closedPort} {
+		simulate(t, option, func(t *testing.T) {
+			s := newSite(t, plain+"forward . "+second+" "+primary+" {\npolicy round_robin\n"+option+"\n}\nforward . "+fallback,
+				h.If(h.FromClient, h.After(600*ms, works), works), h.If(h.FromClient, other, works))
+			time.Sleep(sec)
+			require.Equal(t, h.Primary, s.ask("host.a"))
+			require.NotEmpty(t, s.servers[second].tries)
+		})
+	}
+}
+
 func TestOnlyPlainQueriesAreResent(t *testing.T) {
 	for name, c := range map[string]struct {
 		query *dns.Msg
