@@ -156,7 +156,7 @@ func TestTroubleIsNotAnOutage(t *testing.T) {
 			h.AskFor(200*time.Millisecond, s.Addr, "udp", "corp.example")
 			h.AskFor(3*time.Second, s.Addr, "udp", "example.org")
 			require.Empty(t, fallback.Seen(h.FromClient))
-			require.Empty(t, s.Lines("plugin/loopguard"))
+			require.Equal(t, s.Lines("code=upstream-lossy"), s.Lines("plugin/loopguard"))
 		})
 	}
 }

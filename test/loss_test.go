@@ -64,6 +64,10 @@ func TestConnectionsThatANATHasForgotten(t *testing.T) {
 			s.AwaitMetric(1, "probes_total", "result=answered")
 		}
 		require.Equal(t, tally{h.Primary: 8}, h.Tally(8, 0, func() h.Who { return askPatiently(s) }), "which fills the pool")
+		f.mocks[0].Set(h.AnswerAs(h.Primary))
+		for range 100 { // so that the handshakes are no longer among its recent delays
+			askPatiently(s)
+		}
 		forget()
 		require.Equal(t, map[bool]h.Who{true: h.ServFail, false: h.Primary}[s.IsStock()], askPatiently(s))
 	})

@@ -192,7 +192,7 @@ func TestMaxConcurrentRefusesTheRest(t *testing.T) {
 			<-release
 			return h.AnswerAs(h.Primary)(r, network)
 		}))
-		f.serve(s, "max_fails 0\nmax_concurrent 3", "")
+		f.serve(withoutResends(s), "max_fails 0\nmax_concurrent 3", "")
 		var refused atomic.Int32
 		require.Equal(t, tally{h.Primary: 3, "REFUSED": 7}, h.Tally(10, time.Millisecond, func() h.Who {
 			who := askPatiently(s)
