@@ -42,8 +42,10 @@ test-unit: ## Only the unit tests
 race-binary:
 	CGO_ENABLED=1 go build $(GO_FLAGS) -race -o bin/test/race ./coredns_build/coredns
 
+# These simulations count packets over hours of a fake clock, which takes the race detector too long.
+LONG_SIMULATIONS := ^Test(HiddenLoopDiesOut|OwnTrafficIsBounded)$$
 test-race: race-binary ## The unit tests and the binary on loopback, with the race detector (needs a C compiler)
-	CGO_ENABLED=1 go test $(GO_FLAGS) -race -count=1 ./plugin/... ./internal/...
+	CGO_ENABLED=1 go test $(GO_FLAGS) -race -count=1 -timeout 20m -skip '$(LONG_SIMULATIONS)' ./plugin/... ./internal/...
 	LOOPGUARD_TEST_OURS=$(CURDIR)/bin/test/race go test $(GO_FLAGS) -count=1 -parallel 4 -timeout 20m ./test
 
 test-system: test-deploy ## Namespaces, dnsmasq, unbound, kube-apiserver and Prometheus (root)

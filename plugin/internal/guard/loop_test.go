@@ -119,7 +119,7 @@ func TestLoopThatChangesItsOptionsIsCutOff(t *testing.T) {
 		}, works))
 		response, _ := serve(context.Background(), s.handler, h.Query("host.a", dns.TypeA).SetEdns0(512, false), &test.ResponseWriter{})
 		require.Equal(t, dns.RcodeRefused, response.Rcode)
-		require.InDelta(t, 2000, len(s.servers[primary].tries), 10, "and the resends that a new budget allows")
+		require.InDelta(t, 2000, len(s.servers[primary].got().tries), 10, "and the resends that a new budget allows")
 	})
 }
 
@@ -163,8 +163,7 @@ func TestHiddenLoopIsRoutedRound(t *testing.T) {
 					require.Equal(t, tally{h.Fallback: 1000}, s.clients(100*sec, 100*ms, "a"))
 					require.Len(t, s.story(), 1, "it gets no answer from us that would bring it back")
 					time.Sleep(time.Minute)
-					tries, _, _ := s.servers[primary].sent()
-					require.Less(t, tries, 2100, "each query goes round twice at most")
+					require.Less(t, len(s.servers[primary].got().tries), 2100, "each query goes round twice at most")
 				})
 			}
 		}
@@ -177,10 +176,10 @@ func TestCopyThatAKnownLoopSendsBackIsRefused(t *testing.T) {
 		s.servers[primary].set(byZone("lan.", h.After(5*ms, h.AnswerAs(h.Private)), s.comeBack))
 		s.ask("host.a")
 		time.Sleep(5 * sec)
-		s.servers[primary].sent()
+		s.servers[primary].got()
 		refused := s.metric("queries_total", "refused")
 		require.Equal(t, h.ServFail, s.ask("host.b"))
-		require.Len(t, s.servers[primary].tries, 1)
+		require.Len(t, s.servers[primary].got().tries, 1)
 		require.Equal(t, refused+1, s.metric("queries_total", "refused"))
 
 		go s.ask("nas.lan")

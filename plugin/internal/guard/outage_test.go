@@ -160,7 +160,8 @@ func TestOwnTrafficIsBounded(t *testing.T) {
 					s := newSite(t, guard+toPrimary, up(perSecond))
 					time.Sleep(sec)
 					s.clients(minutes*time.Minute, sec/time.Duration(perSecond), "a", "b")
-					_, checks, probes := s.servers[primary].sent()
+					got := s.servers[primary].got()
+					checks, probes := len(got.checks), len(got.probes)
 					queries, own := minutes*60*perSecond, checks+probes-(2*minutes+1)
 					t.Logf("%s, %d queries: %d checks and %d probes, %.1f%% beyond the routine probe", name, queries, checks, probes, 100*float64(own)/float64(queries))
 					if name == "healthy" || name == "far" {
@@ -234,10 +235,9 @@ func TestOnlyFallbacksAreJudgedUnasked(t *testing.T) {
 
 		s.servers[fallback].set(refuses)
 		time.Sleep(40 * sec)
-		s.servers[fallback].sent()
+		s.servers[fallback].got()
 		time.Sleep(10 * time.Minute)
-		_, checks, _ := s.servers[fallback].sent()
-		require.Zero(t, checks, "nothing is sent to find out if it is up")
+		require.Empty(t, s.servers[fallback].got().checks, "nothing is sent to find out if it is up")
 		s.servers[fallback].set(works)
 		time.Sleep(40 * sec)
 		story := s.story()
@@ -278,7 +278,7 @@ func TestStandbyThatKnowsOnlyInsideNames(t *testing.T) {
 	simulate(t, "is not called down while nobody asks it", func(t *testing.T) {
 		s := newSite(t, reporting+toBoth+" {\npolicy sequential\nmax_connect_attempts 1\n}", h.Drop, refuses)
 		s.clients(10*sec, 200*ms, "a")
-		require.NotEmpty(t, s.servers[second].checks)
+		require.NotEmpty(t, s.servers[second].got().checks)
 		require.Equal(t, []string{primary + " timeout"}, s.story())
 	})
 }
@@ -352,9 +352,9 @@ func TestChecksTellNoServerAnotherOnesNames(t *testing.T) {
 		s.clients(sec, 100*ms, "corp")
 		s.servers[primary].set(byZone("corp.", h.After(1200*ms, works), h.Drop)) // slow enough to have its stand-ins checked
 		s.clients(time.Minute, 3*sec, "corp")
-		for _, other := range []*server{s.servers[second], s.servers[fallback]} {
+		for _, other := range []traffic{s.servers[second].got(), s.servers[fallback].got()} {
 			require.NotEmpty(t, other.checks)
-			require.NotContains(t, fmt.Sprint(other.tries, other.checks, other.probes), "corp.")
+			require.NotContains(t, fmt.Sprint(other), "corp.")
 		}
 	})
 }

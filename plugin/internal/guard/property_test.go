@@ -338,6 +338,6 @@ func TestClientThatLeavesTakesNobodysAnswer(t *testing.T) {
 		}
 		synctest.Wait()
 		require.Equal(t, h.Primary, s.ask("host.a"))
-		require.Len(t, s.servers[primary].tries, 2)
+		require.Len(t, s.servers[primary].got().tries, 2)
 	})
 }

@@ -54,7 +54,7 @@ func TestLostQueryIsSentAgain(t *testing.T) {
 			got := s.clients(30*sec, 10*ms, append(strings.Fields(strings.Repeat("a ", 29)), "b")...)
 			require.LessOrEqual(t, s.wait(c.share), c.within)
 			require.GreaterOrEqual(t, got[h.Primary], 2997)
-			require.LessOrEqual(t, len(s.servers[primary].tries), 30*c.triesPerCent)
+			require.LessOrEqual(t, len(s.servers[primary].got().tries), 30*c.triesPerCent)
 			require.Equal(t, strings.Contains(name, "% loss") || name == "a few slow names", s.metric("queries_total", "resent") > 100)
 		})
 	}
@@ -74,9 +74,9 @@ func TestUselessResendsAreATenth(t *testing.T) {
 			s := newSite(t, plain+toPrimary)
 			s.clients(sec, 50*ms, "a")
 			s.servers[primary].set(c.up)
-			s.servers[primary].sent()
+			s.servers[primary].got()
 			s.clients(100*sec, 50*ms, append(strings.Fields(strings.Repeat("a ", 24)), "b")...)
-			require.LessOrEqual(t, len(s.servers[primary].tries), c.onStock*11/10+12)
+			require.LessOrEqual(t, len(s.servers[primary].got().tries), c.onStock*11/10+12)
 		})
 	}
 }
@@ -97,7 +97,7 @@ func TestResendGoesOnlyWhereForwardMight(t *testing.T) {
 			got := s.clients(3*sec, 10*ms, "a")
 			require.Equal(t, c.others, s.longest < 100*ms, "%v after %v", got, s.longest)
 			require.Equal(t, c.others, s.wait(0.99) <= 40*ms)
-			require.Empty(t, s.servers[fallback].tries)
+			require.Empty(t, s.servers[fallback].got().tries)
 		})
 	}
 }
@@ -119,7 +119,7 @@ func TestOnlyAResendsAnswerCounts(t *testing.T) {
 				h.If(h.FromClient, h.After(600*ms, works), works), h.If(h.FromClient, other, works))
 			time.Sleep(sec)
 			require.Equal(t, h.Primary, s.ask("host.a"))
-			require.NotEmpty(t, s.servers[second].tries)
+			require.NotEmpty(t, s.servers[second].got().tries)
 		})
 	}
 }
@@ -141,7 +141,7 @@ func TestOnlyPlainQueriesAreResent(t *testing.T) {
 			time.Sleep(sec)
 			_, err := serve(t.Context(), s.handler, c.query, &test.ResponseWriter{})
 			require.NoError(t, err)
-			require.Len(t, s.servers[primary].tries, c.tries)
+			require.Len(t, s.servers[primary].got().tries, c.tries)
 		})
 	}
 }

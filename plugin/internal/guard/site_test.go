@@ -88,11 +88,14 @@ func tryAt(policy h.Policy, r *dns.Msg, tcp bool, timeout time.Duration) (*dns.M
 
 // server is an upstream, and counts what it is sent.
 type server struct {
-	mu                    sync.Mutex
-	policy                h.Policy
-	tries, checks, probes []string
-	unhealthy             atomic.Bool
+	mu        sync.Mutex
+	policy    h.Policy
+	names     traffic
+	unhealthy atomic.Bool
 }
+
+// traffic is the names in clients' queries, checks and probes.
+type traffic struct{ tries, checks, probes []string }
 
 func (s *server) set(policy h.Policy) {
 	s.mu.Lock()
@@ -100,13 +103,12 @@ func (s *server) set(policy h.Policy) {
 	s.policy = policy
 }
 
-// sent returns how many queries of clients, checks and probes have come since the last call.
-func (s *server) sent() (tries, checks, probes int) {
+// got returns what has come since the last call.
+func (s *server) got() (names traffic) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tries, checks, probes = len(s.tries), len(s.checks), len(s.probes)
-	s.tries, s.checks, s.probes = nil, nil, nil
-	return tries, checks, probes
+	names, s.names = s.names, traffic{}
+	return names
 }
 
 type wire struct {
@@ -130,18 +132,18 @@ func (w wire) send(list *[]string, r *dns.Msg, tcp bool, timeout time.Duration) 
 
 func (w wire) Try(client *host.Client, r *dns.Msg, _ time.Time, _ bool) *reply.Result {
 	defer w.site.sockets.use()()
-	return w.send(&w.tries, r, w.options.OverTCP(client.RemoteAddr().Network() == "tcp"), w.options.ReadTimeout)
+	return w.send(&w.names.tries, r, w.options.OverTCP(client.RemoteAddr().Network() == "tcp"), w.options.ReadTimeout)
 }
 
 func (w wire) Check(_ context.Context, r *dns.Msg, tcp bool) *reply.Result {
-	return w.send(&w.checks, r, w.options.OverTCP(tcp), w.options.ReadTimeout)
+	return w.send(&w.names.checks, r, w.options.OverTCP(tcp), w.options.ReadTimeout)
 }
 
 func (w wire) Probe(_ context.Context, r *dns.Msg, tcp bool) *reply.Result {
 	if _, isProbe := probe.Parse(r.Question[0].Name); !isProbe {
-		return w.send(&w.checks, r, tcp, probe.Window)
+		return w.send(&w.names.checks, r, tcp, probe.Window)
 	}
-	return w.send(&w.probes, r, tcp, probe.Window)
+	return w.send(&w.names.probes, r, tcp, probe.Window)
 }
 
 func (w wire) Unhealthy() bool { return w.unhealthy.Load() }
