@@ -93,7 +93,7 @@ func TestHiddenLoopDiesOut(t *testing.T) {
 		{"500 ms", hiddenLoop{toPrimary, 500 * ms, 0}, 10, [2]int{50, 5}},
 		{"1.5 s", hiddenLoop{toPrimary, 1500 * ms, 0}, 10, [2]int{10, 2}},
 		{"two upstreams, 1 ms", hiddenLoop{toBoth, ms, 0}, 10, [2]int{50, 5}},
-		{"two upstreams, 150 ms", hiddenLoop{toBoth, 150 * ms, 0}, 10, [2]int{50, 5}},
+		{"two upstreams, 150 ms", hiddenLoop{toBoth, 150 * ms, 0}, 12, [2]int{50, 5}},
 		{"each query twice", hiddenLoop{toPrimary, ms, 20 * ms}, 20, [2]int{50, 5}},
 		{"retried after 2 s", hiddenLoop{toPrimary, ms, 2 * sec}, 20, [2]int{50, 2}},
 	} {

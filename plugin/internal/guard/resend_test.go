@@ -146,6 +146,20 @@ func TestOnlyPlainQueriesAreResent(t *testing.T) {
 	}
 }
 
+func TestResendsMakeNoCopyRide(t *testing.T) {
+	simulate(t, "", func(t *testing.T) {
+		s := newSite(t, plain+toPrimary)
+		s.clients(3*sec, 10*ms, "a") // which earns every resend
+		s.servers[primary].set(h.Drop)
+		for range 3 {
+			go s.ask("host.a")
+		}
+		time.Sleep(2500 * ms)
+		s.servers[primary].set(works)
+		require.Equal(t, h.Primary, s.ask("host.a"), "asked after the outage")
+	})
+}
+
 // A query's tries as on stock keep their fates here, and each resend has one of its own.
 func TestResendsOnlyHelp(t *testing.T) {
 	better := 0

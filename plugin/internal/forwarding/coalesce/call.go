@@ -99,8 +99,11 @@ func (c *call) rideFor(q *Query, to string, now time.Time) *Try {
 	return nil
 }
 
-func (c *call) count(t *Try) {
+func (c *call) count(t *Try, resend bool) {
 	c.latest = append(slices.DeleteFunc(c.latest, func(old *Try) bool { return old.to == t.to }), t)
+	if resend { // it must not cost a later client its own try
+		return
+	}
 	if c.sends++; c.sends >= freeSends {
 		c.ridesOwed++
 	}

@@ -29,7 +29,7 @@ type Query struct {
 
 // Send decides on a try to an upstream. It returns own if the caller is to send that and End it, or else
 // another's try to ride on. It returns nil if there is no slot for it, and then Wait ends when there may be one.
-func (q *Query) Send(own *Try, to string, now time.Time) *Try {
+func (q *Query) Send(own *Try, to string, now time.Time, resend bool) *Try {
 	g, c := q.group, q.call
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -49,7 +49,7 @@ func (q *Query) Send(own *Try, to string, now time.Time) *Try {
 	q.open, q.sent = q.open+1, true
 	own.sent, own.to, own.call, own.owner = now, to, c, q
 	c.question.open = append(c.question.open, own)
-	c.count(own)
+	c.count(own, resend)
 	return own
 }
 

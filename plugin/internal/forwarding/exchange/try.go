@@ -62,7 +62,7 @@ func (t *try) query() health.Query {
 // start begins the try that is due, unless that has to wait for a slot. It leaves an inline one for the caller to run.
 func (e *exchange) start(t *try) bool {
 	w := e.walkOf(t)
-	if t.fate = e.query.Send(&t.own, t.to.Key.Upstream, e.now); t.fate == nil {
+	if t.fate = e.query.Send(&t.own, t.to.Key.Upstream, e.now, !t.isTurn()); t.fate == nil {
 		return false
 	}
 	if t.began, e.due, e.open = e.now, nil, append(e.open, t); t.isTurn() {
