@@ -291,25 +291,22 @@ func TestStreamingLists(t *testing.T) {
 	})
 }
 
+// A peer that is already running takes over the port, so the outage is as long on a slow machine as on a fast one.
 func TestAPIServerRestart(t *testing.T) {
-	h.Isolated(t, func(t *testing.T) { // alone, or the restart would not be short
+	isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
+		api.Peer("6444")
 		r := startReplica(t, apiURL, api.Serving.File, api.account("coredns", coreRule, sliceRule), "")
 		r.awaitState("synced", h.Patience)
 		time.Sleep(2 * time.Second)
 
 		began := time.Now()
 		api.Stop()
-		time.Sleep(11 * time.Second) // long enough for client-go's next attempt to fall after the grace period
-		api.Start()
-		outage := time.Since(began)
+		time.Sleep(14 * time.Second) // long enough for client-go's next attempt to fall after the grace period
+		nft(t, "table ip restart { chain output { type nat hook output priority -100; tcp dport "+apiPort+" redirect to :6444; }; }")
 		r.awaitService("after-restart", api.addService("after-restart"), 3*time.Minute)
-		t.Logf("down for %.1f s, in sync after %.1f s", outage.Seconds(), time.Since(began).Seconds())
+		t.Logf("in sync after %.1f s", time.Since(began).Seconds())
 		time.Sleep(time.Until(began.Add(20 * time.Second)))
-		if outage < 17*time.Second {
-			r.requireNoAlarm()
-		} else {
-			t.Log("this machine restarted the API server too slowly to check for a false alarm")
-		}
+		r.requireNoAlarm()
 	})
 }
