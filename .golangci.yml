@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [grpcnotrace, system, cluster, bench]
+  build-tags: [grpcnotrace, system, cluster, bench, outside]
   timeout: 15m
 linters:
   enable: [bodyclose, errorlint, gocritic, misspell, nolintlint, revive, unconvert, usestdlibvars]

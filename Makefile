@@ -4,14 +4,14 @@ LDFLAGS := -s -w -X github.com/loopguard/loopguard/internal/version.stamped=$(VE
 # One set of flags for every build and test, so that CoreDNS is compiled only once.
 export CGO_ENABLED := 0
 GO_FLAGS := -trimpath -tags grpcnotrace
-ALL_TAGS := -tags grpcnotrace,system,cluster,bench
+ALL_TAGS := -tags grpcnotrace,system,cluster,bench,outside
 
 # What `make tools` installs comes first.
 TOOLS ?= $(CURDIR)/.tools
 export PATH := $(TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help tools conda-tools build generate demo test test-unit race-binary test-race test-system test-cluster cluster-first cluster-second soak fuzz bench lint lint-macos vulncheck clean
+.PHONY: help tools conda-tools build generate demo test test-unit race-binary test-race test-system test-outside test-cluster cluster-first cluster-second soak fuzz bench lint lint-macos vulncheck clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-15s %s\n", $$1, $$2}'
@@ -50,6 +50,9 @@ test-race: race-binary ## The unit tests and the binary on loopback, with the ra
 
 test-system: test-deploy ## Namespaces, dnsmasq, unbound, kube-apiserver and Prometheus (root)
 	go test $(GO_FLAGS) -tags grpcnotrace,system -count=1 -parallel 3 -timeout 25m -v ./test/system
+
+test-outside: ## Build as others do: go install, and one line in CoreDNS's own plugin.cfg (Linux)
+	go test $(GO_FLAGS) -tags grpcnotrace,system,outside -count=1 -timeout 20m -run '^TestOutside' ./test/system
 
 FUZZ_TIME ?= 10s
 fuzz: ## Run every fuzz target for FUZZ_TIME

@@ -23,7 +23,7 @@ jobs:
       - uses: actions/setup-go@v6
         with: {go-version: stable, check-latest: true, cache: false}
       - uses: mamba-org/setup-micromamba@v2
-      - run: make conda-tools test
+      - run: make conda-tools test test-outside lint-macos
       - uses: docker/login-action@v3
         with:
           registry: ${{ env.REGISTRY }}

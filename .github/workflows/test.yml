@@ -13,7 +13,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
-        with: {fetch-depth: 0, persist-credentials: false} # some tests build the first release
+        with: {fetch-depth: 0, persist-credentials: false} # some tests build earlier releases
       - uses: actions/setup-go@v6
         with: {go-version-file: go.mod}
       - uses: mamba-org/setup-micromamba@v2

@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,17 +19,6 @@ import (
 )
 
 const badCorefile = ".:53 {\nhealth\nready\nkubernetes cluster.local\nreload 2s\nno_such_plugin\n}"
-
-// releasedChart unpacks the first release's chart from this checkout's history.
-func (c *testCluster) releasedChart(t *testing.T) string {
-	const firstRelease = "861913a"
-	archive := filepath.Join(c.state, "released.tar")
-	if out, err := exec.Command("git", "-C", harness.Root(), "archive", "--prefix=released/", "-o", archive, firstRelease+":deploy/helm/loopguard").CombinedOutput(); err != nil {
-		t.Skipf("skipped: this test needs a clone with the commit %s: %s", firstRelease, out)
-	}
-	harness.Run(t, "tar", "-C", c.state, "-xf", archive)
-	return filepath.Join(c.state, "released")
-}
 
 // stallOnBadCorefile upgrades to one, and then restarts the old pods' containers one after another.
 func (c *testCluster) stallOnBadCorefile(t *testing.T, args ...string) {
@@ -71,35 +59,39 @@ func TestBadCorefileReachesNoRunningPod(t *testing.T) {
 	}
 }
 
-func TestUpgradeFromTheFirstRelease(t *testing.T) {
-	for _, helm := range []string{"helm", "helm3"} {
-		t.Run(helm, func(t *testing.T) {
-			c := freshCluster(t)
-			c.helm = helm
-			c.ourImage(t)
-			released := c.releasedChart(t)
-			values := []string{"-f", filepath.Join(released, "values.yaml"), "--set", "node.enabled=true,rebalance.schedule=@yearly"}
-			c.on(t, "cp", append([]string{helm, "install", "loopguard", released, "-n", "kube-system", "--wait"}, values...)...)
-			c.scaleStock(t, 0)
-			c.withoutLoss(t, "the upgrade", func() {
-				if helm == "helm" {
-					c.stallOnBadCorefile(t, values...)
-				} else {
-					values = []string{"--reuse-values"}
-				}
-				mustRun(t, c.helmUpgrade(t, values...))
-				c.awaitRollout(t, "daemonset/loopguard-node")
-				c.awaitPods(t, chartReplicas, 2)
-			})
-			require.NoError(t, c.resolves("n1", nodeIP["n1"], clusterName, apiServiceIP))
-
-			// Turning autoscaling on keeps the count, and so does each later upgrade.
-			for _, count := range []string{"2", "3", "4"} {
-				c.kubectl(t, "scale", "deployment/loopguard", "--replicas", count)
-				mustRun(t, c.helmUpgrade(t, append(values, "--set", "autoscaling.enabled=true")...))
-				require.Equal(t, count, c.kubectl(t, "get", "deployment/loopguard", "-o", "jsonpath={.spec.replicas}"))
-			}
-			assert.NotContains(t, c.kubectl(t, "get", "configmaps", "-o", "name"), "loopguard", "the first release's are gone with its pods")
-		})
+func TestUpgradeFromEachRelease(t *testing.T) {
+	for _, commit := range harness.Releases {
+		for _, helm := range []string{"helm", "helm3"} {
+			t.Run(commit+" "+helm, func(t *testing.T) { upgradeFrom(t, commit, helm) })
+		}
 	}
+}
+
+func upgradeFrom(t *testing.T, commit, helm string) {
+	c := freshCluster(t)
+	c.helm = helm
+	c.ourImage(t)
+	released := filepath.Join(harness.Released(t, commit), "deploy", "helm", "loopguard")
+	values := []string{"-f", filepath.Join(released, "values.yaml"), "--set", "node.enabled=true,rebalance.schedule=@yearly"}
+	c.on(t, "cp", append([]string{helm, "install", "loopguard", released, "-n", "kube-system", "--wait"}, values...)...)
+	c.scaleStock(t, 0)
+	c.withoutLoss(t, "the upgrade", func() {
+		if helm == "helm" {
+			c.stallOnBadCorefile(t, values...)
+		} else {
+			values = []string{"--reuse-values"}
+		}
+		mustRun(t, c.helmUpgrade(t, values...))
+		c.awaitRollout(t, "daemonset/loopguard-node")
+		c.awaitPods(t, chartReplicas, 2)
+	})
+	require.NoError(t, c.resolves("n1", nodeIP["n1"], clusterName, apiServiceIP))
+
+	// Turning autoscaling on keeps the count, and so does each later upgrade.
+	for _, count := range []string{"2", "3", "4"} {
+		c.kubectl(t, "scale", "deployment/loopguard", "--replicas", count)
+		mustRun(t, c.helmUpgrade(t, append(values, "--set", "autoscaling.enabled=true")...))
+		require.Equal(t, count, c.kubectl(t, "get", "deployment/loopguard", "-o", "jsonpath={.spec.replicas}"))
+	}
+	assert.NotContains(t, c.kubectl(t, "get", "configmaps", "-o", "name"), "loopguard", "the first release's are gone with its pods")
 }

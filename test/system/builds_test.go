@@ -1,10 +1,9 @@
-//go:build linux && system
+//go:build linux && system && outside
 
 package system
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,13 +13,6 @@ import (
 	h "github.com/loopguard/loopguard/test/harness"
 )
 
-func goIn(t *testing.T, dir string, env []string, args ...string) {
-	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false "+strings.Join(h.GoFlags, " ")), env...)
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, "go %v\n%s", args, out)
-}
-
 func requireRoutesRound(t *testing.T, binary string) {
 	s := h.NewServer(t)
 	s.Binary = binary
@@ -29,7 +21,7 @@ func requireRoutesRound(t *testing.T, binary string) {
 	s.AwaitMetric(1, "upstream_looping", "type=")
 }
 
-func TestOneLineInSomeoneElsesPluginCfg(t *testing.T) {
+func TestOutsideBuildWithOneLineInPluginCfg(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(strings.TrimSpace(h.Run(t, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/coredns/coredns")))))
 	list := readFile(t, filepath.Join(dir, "plugin.cfg"))
@@ -47,7 +39,7 @@ func TestOneLineInSomeoneElsesPluginCfg(t *testing.T) {
 	require.Equal(t, h.Private, askName(s.Addr, "here.example"), "the plugins between loopguard and forward still run")
 }
 
-func TestGoInstallFromOutside(t *testing.T) {
+func TestOutsideGoInstall(t *testing.T) {
 	dir := t.TempDir()
 	goIn(t, dir, nil, "work", "init", h.Root())
 	goIn(t, dir, []string{"GOBIN=" + dir}, "install", "-ldflags=-s -w", "github.com/loopguard/loopguard/coredns_build/coredns")

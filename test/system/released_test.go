@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,17 +16,18 @@ import (
 	h "github.com/loopguard/loopguard/test/harness"
 )
 
-const firstRelease = "861913a"
+func goIn(t *testing.T, dir string, env []string, args ...string) {
+	cmd := exec.Command("go", args...)
+	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false "+strings.Join(h.GoFlags, " ")), env...)
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "go %v\n%s", args, out)
+}
 
-// releasedBinary builds the first release from this checkout's history.
-func releasedBinary(t *testing.T) string {
-	const variable = "LOOPGUARD_TEST_RELEASED" // which hands it to the isolated tests
+// releasedBinary builds a release, unless the test outside the namespace has.
+func releasedBinary(t *testing.T, commit string) string {
+	variable := "LOOPGUARD_TEST_" + commit
 	if os.Getenv(variable) == "" {
-		dir := t.TempDir()
-		if out, err := exec.Command("git", "-C", h.Root(), "archive", "-o", filepath.Join(dir, "source.tar"), firstRelease).CombinedOutput(); err != nil {
-			t.Skipf("skipped: this test needs a clone with the commit %s: %s", firstRelease, out)
-		}
-		h.Run(t, "tar", "-C", dir, "-xf", filepath.Join(dir, "source.tar"))
+		dir := h.Released(t, commit)
 		goIn(t, dir, nil, "build", "-ldflags=-s -w", "-o", "coredns", "./coredns_build/coredns")
 		t.Setenv(variable, filepath.Join(dir, "coredns"))
 	}
@@ -33,9 +35,15 @@ func releasedBinary(t *testing.T) string {
 }
 
 func TestOldAndNewReplicasProveALoopTogether(t *testing.T) {
-	released := releasedBinary(t)
+	for _, commit := range h.Releases {
+		t.Run(commit, func(t *testing.T) { proveALoopWith(t, releasedBinary(t, commit)) })
+	}
+}
+
+func proveALoopWith(t *testing.T, released string) {
+	cases := map[string]func(*testing.T){}
 	for _, c := range []struct{ old, current int }{{1, 1}, {4, 1}, {1, 4}} {
-		t.Run(fmt.Sprintf("%d old %d new", c.old, c.current), func(t *testing.T) {
+		cases[fmt.Sprintf("%d old %d new", c.old, c.current)] = func(t *testing.T) {
 			h.Isolated(t, func(t *testing.T) {
 				upstreams(t)
 				servers := replicas(t, c.old+c.current)
@@ -56,6 +64,7 @@ func TestOldAndNewReplicasProveALoopTogether(t *testing.T) {
 					require.Empty(t, s.Lines("loop gone"))
 				}
 			})
-		})
+		}
 	}
+	together(t, cases)
 }
