@@ -31,29 +31,35 @@ func (r doctorRun) everyFault(t *testing.T) {
 	r.stockImage = r.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={..image}")
 	r.colocated(t)
 	healthy := `[{"op":"replace","path":"/spec","value":` + r.kubectl(t, "get", "deployment/coredns", "-o", "jsonpath={.spec}") + `}]`
+	// A fault that doctor finds in the cluster's objects, whatever the replicas run, is tried once.
+	stock, ours, both := !r.ours, r.ours, true
 	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
+		name    string
+		applies bool
+		run     func(*testing.T)
 	}{
-		{"a probe of a healthy cluster", r.healthyProbe},
-		{"kube-proxy, the pod network and an acl", r.clientPath},
-		{"NetworkPolicies", r.networkPolicy},
-		{"the Service's ports", r.wrongPort},
-		{"two budgets and two Deployments", r.twoBudgets},
-		{"DaemonSets and volumes", r.workloads},
-		{"a loop in the node cache", r.nodeCacheLoop},
-		{"another domain", r.otherDomain},
-		{"out of memory", r.outOfMemory},
-		{"a slow, failing or dead upstream", r.upstreams},
-		{"a loop and a dead fallback", r.deadFallback},
-		{"one node loses the API", r.apiLoss},
-		{"every replica is stale", r.allStale},
-		{"an unknown directive", r.unknownDirective},
-		{"a missing RBAC rule", r.missingRule},
-		{"the resolved stub and an empty resolv.conf", r.stubLoop},
-		{"a storm, the cluster DNS address and dnsPolicy", r.silentLoops},
-		{"no pods", r.providerDNS},
+		{"a probe of a healthy cluster", both, r.healthyProbe},
+		{"kube-proxy, the pod network and an acl", both, r.clientPath},
+		{"NetworkPolicies", stock, r.networkPolicy},
+		{"the Service's ports", stock, r.wrongPort},
+		{"two budgets and two Deployments", stock, r.twoBudgets},
+		{"DaemonSets and volumes", stock, r.workloads},
+		{"a loop in the node cache", stock, r.nodeCacheLoop},
+		{"another domain", both, r.otherDomain},
+		{"out of memory", both, r.outOfMemory},
+		{"a slow, failing or dead upstream", both, r.upstreams},
+		{"a loop and a dead fallback", ours, r.deadFallback},
+		{"one node loses the API", both, r.apiLoss},
+		{"every replica is stale", both, r.allStale},
+		{"an unknown directive", both, r.unknownDirective},
+		{"a missing RBAC rule", both, r.missingRule},
+		{"the resolved stub and an empty resolv.conf", both, r.stubLoop},
+		{"a storm, the cluster DNS address and dnsPolicy", both, r.silentLoops},
+		{"no pods", stock, r.providerDNS},
 	} {
+		if !step.applies {
+			continue
+		}
 		if !t.Run(step.name, func(t *testing.T) {
 			r.kubectl(t, "patch", "deployment/coredns", "--type=json", "-p", healthy)
 			r.awaitSpread(t)

@@ -128,9 +128,6 @@ func (r doctorRun) upstreams(t *testing.T) {
 
 // deadFallback is a loop that nothing can work around. On stock CoreDNS, stubLoop covers it.
 func (r doctorRun) deadFallback(t *testing.T) {
-	if !r.ours {
-		t.Skip("stock CoreDNS has no fallback")
-	}
 	r.startSpare(t)
 	u := r.replaceUpstream(t)
 	for _, node := range nodes {
