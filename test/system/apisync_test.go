@@ -296,17 +296,26 @@ func TestAPIServerRestart(t *testing.T) {
 	isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
 		api.Peer("6444")
-		r := startReplica(t, apiURL, api.Serving.File, api.account("coredns", coreRule, sliceRule), "")
-		r.awaitState("synced", h.Patience)
+		// Several, since client-go's jitter lets a replica retry in time by luck.
+		token, replicas := api.account("coredns", coreRule, sliceRule), make([]replica, 8)
+		for i := range replicas {
+			replicas[i] = startReplica(t, apiURL, api.Serving.File, token, "")
+			replicas[i].awaitState("synced", h.Patience)
+		}
 		time.Sleep(2 * time.Second)
 
 		began := time.Now()
 		api.Stop()
 		time.Sleep(14 * time.Second) // long enough for client-go's next attempt to fall after the grace period
 		nft(t, "table ip restart { chain output { type nat hook output priority -100; tcp dport "+apiPort+" redirect to :6444; }; }")
-		r.awaitService("after-restart", api.addService("after-restart"), 3*time.Minute)
-		t.Logf("in sync after %.1f s", time.Since(began).Seconds())
-		time.Sleep(time.Until(began.Add(20 * time.Second)))
-		r.requireNoAlarm()
+		ip := api.addService("after-restart")
+		// Past the grace period. After 75 s an alarm would be true, and client-go can take that long to catch up.
+		time.Sleep(time.Until(began.Add(40 * time.Second)))
+		for _, r := range replicas {
+			r.requireNoAlarm()
+		}
+		for _, r := range replicas {
+			r.awaitService("after-restart", ip, 3*time.Minute)
+		}
 	})
 }
