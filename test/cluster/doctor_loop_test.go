@@ -36,9 +36,12 @@ func (r doctorRun) stubLoop(t *testing.T) {
 	}).expect(t, finding.ForwardLoop, severity)
 
 	f.Fix, _, _ = strings.Cut(f.Fix, "# Then, from here:")
-	r.paste(t, f, func() { f = r.awaitFinding(t, finding.ForwardLoop, severity, "as it should be", "# Recreate the pod.") })
-	assert.Equal(t, 1, strings.Count(f.Fix, "\n"), "halfway, only one step is left: %s", f.Fix)
-	r.fixes(t, f)
+	// Loss is judged only after the last step: until then, stock's pod can be Ready for a moment before each crash.
+	r.paste(t, f, func() {
+		rest := r.awaitFinding(t, finding.ForwardLoop, severity, "as it should be", "# Recreate the pod.")
+		assert.Equal(t, 1, strings.Count(rest.Fix, "\n"), "halfway, only one step is left: %s", rest.Fix)
+		r.fixes(t, rest)
+	})
 	r.setResolvConf(t, "n1", healthyResolv)
 	r.restoreKubelet(t, "n1")
 }
