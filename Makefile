@@ -84,7 +84,7 @@ vulncheck: ## Look for known vulnerabilities that the programs can reach (asks G
 # The tests mostly wait, so two clusters run side by side. What both would build is built first.
 CLUSTER_TEST := go test $(GO_FLAGS) -tags grpcnotrace,cluster -count=1 -timeout 35m -v ./test/cluster/...
 # About half of the time.
-FIRST_CLUSTER := ^Test(DoctorOn(Stock|Ours)|OneReplicaIsCutOffFromTheAPI|ServiceAddressOfTheAPIIsDropped)$$
+FIRST_CLUSTER := ^Test(DoctorOn(Stock|Ours)|OneReplicaIsCutOffFromTheAPI|ServiceAddressOfTheAPIIsDropped|ShapedLike.*)$$
 test-cluster: ## The image, chart and kubectl plugin on a real cluster (root)
 	go build $(GO_FLAGS) -ldflags '-s -w' -o bin/test/stock github.com/coredns/coredns
 	go build $(GO_FLAGS) -ldflags '-s -w' -o bin/test/kubectl ./cmd/kubectl-loopguard
