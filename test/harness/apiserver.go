@@ -48,15 +48,14 @@ func StartAPIServer(t testing.TB, addr string, serving Cert, flags ...string) *A
 	return a
 }
 
-// Peer starts a second kube-apiserver on the same data and host, and returns once it is ready.
-func (a *APIServer) Peer(port string) *APIServer {
+// StartPeer starts a second kube-apiserver on the same data and host, and returns once it is ready.
+func (a *APIServer) StartPeer(port string) {
 	a.t.Helper()
 	host, _, _ := net.SplitHostPort(a.Addr)
 	peer := *a
 	peer.Addr = net.JoinHostPort(host, port)
 	peer.flags = append(slices.Clone(a.flags), "--secure-port="+port, "--endpoint-reconciler-type=none")
 	peer.Start()
-	return &peer
 }
 
 // Start starts a stopped kube-apiserver again, on the same data, and returns once it is ready.

@@ -295,12 +295,12 @@ func TestStreamingLists(t *testing.T) {
 func TestAPIServerRestart(t *testing.T) {
 	isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
-		api.Peer("6444")
+		api.StartPeer("6444")
 		// Several, since client-go's jitter lets a replica retry in time by luck.
-		token, replicas := api.account("coredns", coreRule, sliceRule), make([]replica, 8)
-		for i := range replicas {
-			replicas[i] = startReplica(t, apiURL, api.Serving.File, token, "")
-			replicas[i].awaitState("synced", h.Patience)
+		token, watchers := api.account("coredns", coreRule, sliceRule), make([]replica, 8)
+		for i := range watchers {
+			watchers[i] = startReplica(t, apiURL, api.Serving.File, token, "")
+			watchers[i].awaitState("synced", h.Patience)
 		}
 		time.Sleep(2 * time.Second)
 
@@ -311,10 +311,10 @@ func TestAPIServerRestart(t *testing.T) {
 		ip := api.addService("after-restart")
 		// Past the grace period. After 75 s an alarm would be true, and client-go can take that long to catch up.
 		time.Sleep(time.Until(began.Add(40 * time.Second)))
-		for _, r := range replicas {
+		for _, r := range watchers {
 			r.requireNoAlarm()
 		}
-		for _, r := range replicas {
+		for _, r := range watchers {
 			r.awaitService("after-restart", ip, 3*time.Minute)
 		}
 	})
