@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -11,9 +12,12 @@ import (
 	"github.com/coredns/coredns/plugin/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/api/apisync"
 	"github.com/loopguard/loopguard/plugin/internal/api/detour"
 	"github.com/loopguard/loopguard/plugin/internal/api/kubetap"
+	"github.com/loopguard/loopguard/plugin/internal/api/snapshot"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 )
 
@@ -23,6 +27,9 @@ const apiCheckEvery = 250 * time.Millisecond
 type apiWatch struct {
 	tap    *kubetap.Tap
 	router *detour.Router // nil if there is no second way
+	cache  *snapshot.Cache
+	origin snapshot.Origin
+	file   *snapshot.File // nil without the option snapshot
 	report *report.API
 	stop   context.CancelFunc
 }
@@ -35,20 +42,17 @@ func (b *block) wireAPI(inst *instance) {
 	b.mu.Unlock()
 	err := errors.New("this binary's kubernetes plugin is not the one loopguard knows")
 	var attach sync.Once
-	b.Observe(func(built coreplugin.Handler) {
+	b.Interpose(func(built coreplugin.Handler) coreplugin.Handler {
 		if k, ok := built.(*kubernetes.Kubernetes); ok {
-			attach.Do(func() {
-				b.api.tap, err = kubetap.Attach(k, func(config *rest.Config) { b.addSecondWay(ctx, config, inst.predecessors) })
-			})
+			if attach.Do(func() { err = b.attach(ctx, k, inst) }); err == nil && b.api.origin.VerifiesPods() {
+				return b.api.cache.VerifiedPods(k)
+			}
 		}
+		return built
 	})
 
 	created := time.Now()
-	start := sync.OnceValue(func() error {
-		if err != nil {
-			warn(b.parsed.Guard.Position, fmt.Sprintf("API sync is not reported, and the kubernetes plugin runs as usual: %v. Set api_sync off to silence this.", err))
-			return nil
-		}
+	start := sync.OnceFunc(func() {
 		var before apisync.State
 		for _, old := range inst.predecessors {
 			if b.succeeds(old) && old.api.report != nil && before != apisync.Synced {
@@ -56,11 +60,47 @@ func (b *block) wireAPI(inst *instance) {
 			}
 		}
 		b.watchAPI(ctx, collector().AddAPI(b.site(), b.parsed.Zones[0], b.api.tap.Address, b.output(), before, created))
+	})
+	// The kubernetes plugin's OnStartup blocks while it waits for the API. OnFirstStartup runs before it, and our OnStartup after.
+	waited, endWait := context.WithCancel(ctx)
+	isReload := true
+	b.OnFirstStartup(func() error {
+		if isReload = false; err == nil {
+			go b.api.startFromFile(waited)
+			start()
+		}
 		return nil
 	})
-	// The kubernetes plugin's OnStartup blocks while it waits for the API, and only OnFirstStartup runs before it.
-	b.OnFirstStartup(start)
-	b.OnStartup(start)
+	b.OnStartup(func() error {
+		if endWait(); err != nil {
+			warn(b.parsed.Guard.Position, fmt.Sprintf("API sync is not reported, and the kubernetes plugin runs as usual: %v. Set api_sync off to silence this.", err))
+			return nil
+		}
+		if isReload {
+			b.api.takeOver(inst.predecessors)
+		}
+		start()
+		return nil
+	})
+}
+
+func (b *block) attach(ctx context.Context, k *kubernetes.Kubernetes, inst *instance) (err error) {
+	b.api.tap, err = kubetap.Attach(ctx, k, func(config *rest.Config) {
+		b.api.origin = snapshot.NewOrigin(config, corefile.Split(inst.load.File, b.source.Tokens["kubernetes"])[0])
+		b.addSecondWay(ctx, config, inst.predecessors)
+	})
+	if err != nil {
+		return err
+	}
+	b.api.cache = snapshot.Attach(k)
+	if dir := b.parsed.Guard.Snapshot.Dir; dir != "" {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(b.Config().Root, dir)
+		}
+		b.api.file = &snapshot.File{Path: inst.snapshotPath(dir, k.Zones[0]), Origin: b.api.origin}
+		b.api.tap.NoteNamespaces()
+	}
+	return nil
 }
 
 func (b *block) addSecondWay(ctx context.Context, config *rest.Config, predecessors []*block) {
@@ -99,29 +139,30 @@ func (b *block) watchAPI(ctx context.Context, api *report.API) {
 		b.api.shareWithEvents() // the first start may have a fault to tell before it serves
 	}
 
-	update := func(now time.Time) {
-		status, way := b.api.tap.Status(), detour.Status{}
-		if router := b.api.router; router != nil {
-			if status.State != apisync.Syncing {
-				router.Learn(b.api.tap.OwnAddresses())
-			}
-			way = router.Status()
-		}
-		if ctx.Err() == nil { // a stopped router leaves its detour, which is no news
-			api.Update(status, way, now)
-		}
+	if b.api.file != nil {
+		go b.api.keepSaving(ctx, b.output())
 	}
-	update(time.Now())
-	go func() {
-		ticker := time.NewTicker(apiCheckEvery)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case now := <-ticker.C:
-				update(now)
-			}
+	defer func() { go host.Every(ctx, apiCheckEvery, func(now time.Time) { b.api.update(ctx, now) }) }()
+	defer host.Recover(func() {})
+	b.api.update(ctx, time.Now())
+}
+
+func (a *apiWatch) update(ctx context.Context, now time.Time) {
+	var savedAsOf time.Time
+	if saved := a.cache.InUse(); saved != nil {
+		savedAsOf = saved.AsOf
+	}
+	status, way := a.tap.Status(a.cache.Synced()), detour.Status{}
+	if status.Watching {
+		a.cache.Confirm(now)
+	}
+	if a.router != nil {
+		if a.cache.HasSynced() {
+			a.router.Learn(a.tap.OwnAddresses())
 		}
-	}()
+		way = a.router.Status()
+	}
+	if ctx.Err() == nil { // a stopped router leaves its detour, which is no news
+		a.report.Update(status, way, savedAsOf, now)
+	}
 }

@@ -22,7 +22,8 @@ type block struct {
 	source    caddyfile.ServerBlock
 	parsed    corefile.Block
 	upstreams *targets.Set
-	ownsLoop  bool // its `loop` line, if any, is our alias
+	ownsLoop  bool   // its `loop` line, if any, is our alias
+	readiness *block // see decidesReadiness
 
 	tail coreplugin.Handler
 	site func() report.Site // valid once the servers have been made
@@ -50,7 +51,7 @@ func (b *block) wire(inst *instance) error {
 		host.RaiseFirstStack()
 		b.Prepend(func(next coreplugin.Handler) coreplugin.Handler { return &entrance{b, next} })
 	}
-	if b.parsed.WatchesAPI() {
+	if b.readiness = inst.decidesReadiness(); b.parsed.WatchesAPI() {
 		b.wireAPI(inst)
 	}
 	b.OnStartup(func() error {

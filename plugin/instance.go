@@ -17,8 +17,9 @@ import (
 
 // instance is the guarded blocks of one load of the Corefile.
 type instance struct {
-	load   *host.Load
-	blocks map[int]*block // by server block index
+	load      *host.Load
+	blocks    map[int]*block // by server block index
+	snapshots []string       // their files
 
 	// Both are nil except during a reload.
 	predecessors   []*block

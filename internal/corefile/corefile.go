@@ -73,6 +73,9 @@ func ParseBlock(mainFile string, source caddyfile.ServerBlock, getenv func(strin
 	if api := block.Guard.APIFallback; len(api.Addresses) > 0 && !api.InEnv() && !block.WatchesAPI() {
 		block.Warnings = append(block.Warnings, *newError(api.Position, "api_fallback is never used", "it needs "+needKubernetes.words+", in this block"))
 	}
+	if snapshot := block.Guard.Snapshot; snapshot.Dir != "" && !snapshot.InEnv() && !block.WatchesAPI() {
+		block.Warnings = append(block.Warnings, *newError(snapshot.Position, "snapshot is never used", "it needs "+needKubernetes.words+", in this block"))
+	}
 	err = block.pairFallbacks()
 	return block, err
 }

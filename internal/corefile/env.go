@@ -16,11 +16,12 @@ const (
 	ResendEnv           = "LOOPGUARD_RESEND"
 	ServeStaleEnv       = "LOOPGUARD_SERVE_STALE"
 	APIFallbackEnv      = "LOOPGUARD_API_FALLBACK"
+	SnapshotEnv         = "LOOPGUARD_SNAPSHOT"
 	EventsEnv           = "LOOPGUARD_EVENTS"
 )
 
 // Variables lists them all.
-var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, CoalesceEnv, APIFallbackEnv, EventsEnv}
+var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, CoalesceEnv, APIFallbackEnv, SnapshotEnv, EventsEnv}
 
 // switches has false as well as off, which YAML turns into it.
 var switches = map[string]bool{"on": true, "true": true, "off": false, "false": false}
@@ -38,7 +39,7 @@ func (b *Block) adoptEnv(getenv func(string) string) error {
 		g.HostResolvers = hostResolverFiles(Position{File: HostResolversEnv})
 	}
 	return cmp.Or(b.adoptEnvFallback(envList(getenv(FallbackEnv))), g.adoptEnvAPIFallback(envList(getenv(APIFallbackEnv))),
-		g.adoptEnvServeStale(getenv(ServeStaleEnv)), coalesceErr, resendErr, whenDownErr, eventsErr, hostErr)
+		g.adoptEnvServeStale(getenv(ServeStaleEnv)), g.adoptEnvSnapshot(getenv(SnapshotEnv)), coalesceErr, resendErr, whenDownErr, eventsErr, hostErr)
 }
 
 // envSwitch reports whether a variable says what changed does, rather than the default.
@@ -74,4 +75,11 @@ func (g *Guard) adoptEnvServeStale(value string) error {
 		return nil
 	}
 	return g.ServeStale.set(value, Position{File: ServeStaleEnv})
+}
+
+func (g *Guard) adoptEnvSnapshot(value string) error {
+	if value = strings.TrimSpace(value); value == "" || g.Snapshot.Position != (Position{}) {
+		return nil
+	}
+	return g.Snapshot.set([]string{value}, Position{File: SnapshotEnv})
 }

@@ -26,6 +26,7 @@ type Guard struct {
 	AllowPlaintext   bool
 	APISync          bool
 	APIFallback      APIFallback
+	Snapshot         Snapshot
 	Coalesce         bool
 	Resend           bool
 	ServeStale       ServeStale
@@ -109,6 +110,8 @@ func (g *Guard) apply(o Option) error {
 		g.APISync = false
 	case "api_fallback":
 		return g.APIFallback.add(o.Args, o.Position)
+	case "snapshot":
+		return g.Snapshot.set(o.Args, o.Position)
 	case "events":
 		if len(o.Args) > 0 {
 			return newError(o.Position, "events takes no value", "remove the value, or leave the line out to turn Events off")
@@ -128,7 +131,7 @@ func (g *Guard) apply(o Option) error {
 		return g.ServeStale.set(strings.Join(o.Args, " "), o.Position)
 	default:
 		return newError(o.Position, fmt.Sprintf("unknown option %q", o.Name),
-			"use fallback, fallback_for, host_resolvers, fallback_when_down, serve_stale, resend, interval, allow_plaintext, coalesce, api_sync, api_fallback or events")
+			"use fallback, fallback_for, host_resolvers, fallback_when_down, serve_stale, resend, interval, allow_plaintext, coalesce, api_sync, api_fallback, snapshot or events")
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ var (
 
 	needs = map[string]need{
 		FallbackEnv: needRootForward, HostResolversEnv: needRootForward, FallbackWhenDownEnv: needForward,
-		CoalesceEnv: needForward, APIFallbackEnv: needKubernetes, EventsEnv: needEither, ResendEnv: needForward,
+		CoalesceEnv: needForward, APIFallbackEnv: needKubernetes, SnapshotEnv: needKubernetes, EventsEnv: needEither, ResendEnv: needForward,
 		ServeStaleEnv: needEither, // the chart sets it for any Corefile
 	}
 )

@@ -28,6 +28,7 @@ const (
 	FileChanged    Code = "file-changed"
 	APISync        Code = "api-sync"
 	APIFallback    Code = "api-fallback"
+	APISnapshot    Code = "api-snapshot"
 	Events         Code = "events"
 	Configuration  Code = "configuration"
 	Panic          Code = "panic"
@@ -52,6 +53,9 @@ func Role(isFallback bool) string {
 
 // OwnWayOut is the value of the field cause where all of a forward's upstreams and fallbacks are silent.
 const OwnWayOut = "own-way-out"
+
+// SnapshotServing is the value of the field state while answers come from saved data.
+const SnapshotServing = "serving"
 
 // Ended is the value of the field state in the line that ends a fault.
 const Ended = "ended"

@@ -41,15 +41,14 @@ func (b Block) Prepend(handler plugin.Plugin) {
 	b.Config().Plugin = slices.Insert(b.Config().Plugin, 0, handler)
 }
 
-// Observe shows each of the block's handlers to see as CoreDNS builds the chain, which is before they start.
-func (b Block) Observe(see func(plugin.Handler)) {
-	for i, build := range b.Config().Plugin {
-		b.Config().Plugin[i] = func(next plugin.Handler) plugin.Handler {
-			built := build(next)
-			see(built)
-			return built
-		}
+// Interpose shows each of the block's handlers to before as CoreDNS builds the chain, which is before they start.
+// before returns that handler, or another to put in front of it. Other plugins still find the first by its name.
+func (b Block) Interpose(before plugin.Plugin) {
+	var chain []plugin.Plugin
+	for _, build := range b.Config().Plugin {
+		chain = append(chain, before, build)
 	}
+	b.Config().Plugin = chain
 }
 
 // Dnstap returns the block's dnstap plugin or nil, once the servers have been made.

@@ -25,17 +25,18 @@ type API struct {
 	out       Output
 	status    atomic.Pointer[apisync.Status]
 	onDetour  atomic.Bool
+	onSaved   atomic.Bool
 
 	state                     apisync.State     // as last logged
 	told                      []apisync.Problem // in this state
 	failing                   bool              // a fault has been told, and its end has not
 	since, logged, quietUntil time.Time
-	detours                   journal[string]
+	detours, saved            journal[string]
 }
 
 // AddAPI starts exporting, until Close. In a reload, before is the block's last state, and created is when the reload began.
 func (c *Collector) AddAPI(site Site, zone, address string, out Output, before apisync.State, created time.Time) *API {
-	a := &API{collector: c, site: site, zone: zone, address: address, out: out, failing: before != "" && before != apisync.Synced, detours: journal[string]{}}
+	a := &API{collector: c, site: site, zone: zone, address: address, out: out, failing: before != "" && before != apisync.Synced, detours: journal[string]{}, saved: journal[string]{}}
 	a.status.Store(&apisync.Status{State: apisync.Syncing})
 	if before == apisync.Synced {
 		a.state, a.quietUntil = apisync.Synced, created.Add(quietReload)
@@ -51,9 +52,13 @@ func (a *API) Close() { a.collector.remove(a) }
 // State returns the exported state.
 func (a *API) State() apisync.State { return a.status.Load().State }
 
-// Update logs a new state or a new problem, and reminds of one that lasts.
-func (a *API) Update(status apisync.Status, way detour.Status, now time.Time) {
+// Update logs a new state or a new problem, and reminds of one that lasts. savedAsOf is zero unless answers come from saved data.
+func (a *API) Update(status apisync.Status, way detour.Status, savedAsOf, now time.Time) {
 	a.syncDetour(way, now)
+	if !savedAsOf.IsZero() {
+		status.State, a.quietUntil = apisync.Syncing, now
+	}
+	a.syncSaved(savedAsOf, now)
 	if status.State == apisync.Syncing && len(status.Problems) == 0 && now.Before(a.quietUntil) {
 		status.State = a.state
 	}
@@ -120,7 +125,7 @@ func (a *API) describe(status apisync.Status, way detour.Status) string {
 		line += " Until then, answers about Services may be out of date."
 	}
 	if slices.ContainsFunc(status.Problems, func(p apisync.Problem) bool { return p.Reason.IsNetwork() }) {
-		line += noDetour(way, status.State)
+		line += noDetour(way, status.State == apisync.Syncing && !a.onSaved.Load())
 	}
 	return line
 }
@@ -133,6 +138,7 @@ func (a *API) sample() samples {
 		}
 	}
 	set(oneIf(a.onDetour.Load()), apiFallback)
+	set(oneIf(a.onSaved.Load()), apiSnapshot)
 	for _, state := range apisync.States {
 		set(oneIf(state == status.State), apiState, string(state))
 	}

@@ -32,7 +32,7 @@ func (a *API) syncDetour(way detour.Status, now time.Time) {
 }
 
 // noDetour says why there is none, for a client that gets no connection.
-func noDetour(way detour.Status, state apisync.State) string {
+func noDetour(way detour.Status, hasNoData bool) string {
 	var failures []string
 	for _, failure := range way.Failures {
 		failures = append(failures, fmt.Sprintf("%s (%s)", failure.Address, apisync.FromError(failure.Err).Detail))
@@ -40,7 +40,7 @@ func noDetour(way detour.Status, state apisync.State) string {
 	switch {
 	case len(failures) > 0:
 		return " Its other addresses fail too: " + strings.Join(failures, ", ") + "."
-	case way.Enabled && len(way.Others) == 0 && state == apisync.Syncing: // a new pod has nothing to lose by the restart
+	case way.Enabled && len(way.Others) == 0 && hasNoData: // so it has nothing to lose by the restart
 		return " " + advice.NameAPIAddresses
 	}
 	return ""

@@ -27,9 +27,9 @@ type fault[K comparable] struct {
 	ended logline.Line // what to say when it is over
 }
 
-// gist is what must change for a fault to be logged before its reminder. A lossy upstream's figure changes all the time.
+// gist is what must change for a fault to be logged before its reminder. A loss or an age changes all the time.
 func (f fault[K]) gist() string {
-	if f.line.Code == logline.UpstreamLossy {
+	if f.line.Get("loss") != "" || f.line.Get("age") != "" {
 		return f.ended.String()
 	}
 	return f.line.String()

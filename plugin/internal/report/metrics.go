@@ -39,6 +39,7 @@ var (
 	apiState        = define(prometheus.GaugeValue, "api_state", "1 for the current state of the kubernetes plugin's cache.", "zone", "state")
 	apiProblem      = define(prometheus.GaugeValue, "api_problem", "1 while the resource cannot be watched, for this reason.", "zone", "resource", "reason")
 	apiFallback     = define(prometheus.GaugeValue, "api_fallback_active", "1 while the API is reached at another address than its usual one.", "zone")
+	apiSnapshot     = define(prometheus.GaugeValue, "api_snapshot_active", "1 while cluster names are answered from saved data.", "zone")
 	apiLastContact  = define(prometheus.GaugeValue, "api_last_contact_timestamp_seconds", "When the API server last sent data for the resource.", "zone", "resource")
 
 	buildInfo = prometheus.NewDesc(prometheus.BuildFQName(plugin.Namespace, "loopguard", "build_info"), "A constant 1, labelled with loopguard's version.", []string{"version"}, nil)

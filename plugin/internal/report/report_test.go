@@ -100,10 +100,10 @@ func TestAPIIsLoggedOnceForEachChange(t *testing.T) {
 		{State: apisync.Syncing}, {State: apisync.Synced}, // a reload
 		{State: apisync.Stale, Problems: both}, {State: apisync.Stale, Problems: both[:1]}, {State: apisync.Stale, Problems: both},
 	} {
-		api.Update(status, detour.Status{}, now)
+		api.Update(status, detour.Status{}, time.Time{}, now)
 	}
-	api.Update(apisync.Status{State: apisync.Stale, Problems: both[1:]}, detour.Status{}, now.Add(RemindEvery))
-	api.Update(apisync.Status{State: apisync.Synced}, detour.Status{}, now.Add(time.Hour))
+	api.Update(apisync.Status{State: apisync.Stale, Problems: both[1:]}, detour.Status{}, time.Time{}, now.Add(RemindEvery))
+	api.Update(apisync.Status{State: apisync.Synced}, detour.Status{}, time.Time{}, now.Add(time.Hour))
 
 	require.Len(t, log, 3)
 	require.Contains(t, log[0], "W Kubernetes API https://10.96.0.1:443 is stale: namespaces, services: refused (connection refused). Check that")
@@ -139,12 +139,12 @@ func TestEventsTellOfFaultsAndTheirEnds(t *testing.T) {
 	api := NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", out, "", now)
 	stale := apisync.Status{State: apisync.Stale, Problems: []apisync.Problem{{Resource: "services", Failure: apisync.NoReply}}}
 	for i, status := range []apisync.Status{{State: apisync.Syncing}, {State: apisync.Synced}, stale, stale} {
-		api.Update(status, detour.Status{}, now.Add(time.Duration(i)*RemindEvery))
+		api.Update(status, detour.Status{}, time.Time{}, now.Add(time.Duration(i)*RemindEvery))
 	}
 	require.Len(t, events, 2, "a healthy start is no event")
 	require.Equal(t, events[0], events[1], "so that a reminder only raises the count")
 
-	NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", out, api.State(), now).Update(apisync.Status{State: apisync.Synced}, detour.Status{}, now)
+	NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", out, api.State(), now).Update(apisync.Status{State: apisync.Synced}, detour.Status{}, time.Time{}, now)
 	require.Equal(t, lines{"I Kubernetes API https://10.96.0.1:443 is synced."}, events[2:], "a recovery at a reload")
 }
 
@@ -152,11 +152,11 @@ func TestDetourEndsOnlyWhenTheUsualAddressWorks(t *testing.T) {
 	var log lines
 	now, synced := time.Now(), apisync.Status{State: apisync.Synced}
 	api := NewCollector().AddAPI(Site{}, ".", "https://10.96.0.1:443", Output{Log: &log}, apisync.Synced, now)
-	api.Update(synced, detour.Status{Via: "192.0.2.1:6443", UsualErr: syscall.ECONNREFUSED}, now)
-	api.Update(synced, detour.Status{UsualErr: syscall.ECONNREFUSED}, now)
+	api.Update(synced, detour.Status{Via: "192.0.2.1:6443", UsualErr: syscall.ECONNREFUSED}, time.Time{}, now)
+	api.Update(synced, detour.Status{UsualErr: syscall.ECONNREFUSED}, time.Time{}, now)
 	require.Len(t, log, 1)
 	require.False(t, api.onDetour.Load())
-	api.Update(synced, detour.Status{}, now)
+	api.Update(synced, detour.Status{}, time.Time{}, now)
 	require.Regexp(t, `^W .*Other pods on this node.* code=api-fallback api=https://10.96.0.1:443 using=192.0.2.1:6443 reason=refused$`, log[0])
 	require.Regexp(t, `^I .*can be reached again.* code=api-fallback api=https://10.96.0.1:443 state=ended$`, log[1])
 }

@@ -85,17 +85,13 @@ func TestWaitingToRetryIsNoAlarmOnceTheAPIAnswers(t *testing.T) {
 	require.Equal(t, Stale, r.after(0).State, "but another failure is")
 }
 
-func TestRestartThatEndsBetweenTwoAttemptsIsNoAlarm(t *testing.T) {
+func TestDataIsUpToDateOnlyWhileEveryWatchIsOpen(t *testing.T) {
 	r := syncedRun(t)
-	r.fail(refused, services, namespaces)
-	r.after(17 * time.Second)
-	require.False(t, r.AboutToBlameRefusal(r.now))
-	r.after(500 * time.Millisecond)
-	require.True(t, r.AboutToBlameRefusal(r.now))
-	r.Listening(r.now)
-	require.False(t, r.AboutToBlameRefusal(r.now))
-	require.Equal(t, Synced, r.after(10*time.Second).State)
-	require.Equal(t, Stale, r.after(time.Minute).State, "unless the watches never come back")
+	require.True(t, r.after(time.Second).Watching)
+	r.fail(refused, services)
+	status := r.after(time.Second)
+	require.Equal(t, Synced, status.State)
+	require.False(t, status.Watching)
 }
 
 func TestWatchesThatEndAtOnceAreStale(t *testing.T) {

@@ -28,7 +28,6 @@ const (
 	// backoffGrace applies instead once the API answers again, while client-go waits up to a minute to retry.
 	backoffGrace   = 75 * time.Second
 	graceAfterPing = 8 * time.Second
-	lastCall       = 600 * time.Millisecond
 
 	steadyAfter = time.Second
 	// firstFailureDelay keeps a hiccup at start out of the log.
@@ -67,6 +66,7 @@ type Problem struct {
 // Status is a snapshot.
 type Status struct {
 	State       State
+	Watching    bool                 // every resource has a steady watch, so the data is up to date as far as can be known
 	Problems    []Problem            // sorted; empty while Synced
 	Denied      []string             // the permissions that the Problems lack, each as VERB:RESOURCE.GROUP; sorted
 	LastContact map[string]time.Time // by resource; zero if there has been none
@@ -102,6 +102,7 @@ func (t *Tracker) Status(hasSynced bool, now time.Time) Status {
 	case allSteady, allWatching && t.state == Syncing:
 		t.state = Synced
 	}
+	status.Watching = t.state == Synced && allSteady
 	if status.State = t.state; t.state == Synced {
 		status.Problems, status.Denied = nil, nil
 	}
@@ -112,20 +113,6 @@ func (t *Tracker) Status(hasSynced bool, now time.Time) Status {
 	status.Problems, status.Denied = slices.Compact(status.Problems), slices.Compact(status.Denied)
 	return status
 }
-
-// AboutToBlameRefusal reports whether Stale is about to be declared over a refusal that may be out of
-// date: by now, client-go waits 6 to 13 s between attempts, and the API server may have come back since.
-func (t *Tracker) AboutToBlameRefusal(now time.Time) bool {
-	for _, s := range t.streams {
-		if t.state == Synced && s.failure == ConnectionRefused && !s.failedAt.Before(t.lastSuccess) && now.Sub(s.lostAt) >= Grace-lastCall {
-			return true
-		}
-	}
-	return false
-}
-
-// Listening records that the API server's port accepts connections again.
-func (t *Tracker) Listening(now time.Time) { t.lastSuccess = now }
 
 // judge returns what is wrong with a stream, and whether that has gone on for too long.
 func (t *Tracker) judge(id Stream, s *stream, now time.Time) (failure Failure, overdue bool) {

@@ -21,7 +21,13 @@ const (
 	// handshakeLimit leaves room for one lost packet.
 	handshakeLimit = 2 * time.Second
 	// recheckEvery is how often the usual address is tried during a detour.
-	recheckEvery = 15 * time.Second
+	recheckEvery = 5 * time.Second
+	// The usual address must pass every try for the hold-down. That doubles each time that it fails again within the longest.
+	leastHoldDown, longestHoldDown = 10 * time.Second, 10 * time.Minute
+	// failingLimit is how long a server may answer nothing but errors, or nothing, before a detour leaves it.
+	failingLimit = 10 * time.Second
+	// shunFor is how long such a server is passed over. It is more than a list may take, so that slow servers cannot pass one round for ever.
+	shunFor = 2 * time.Minute
 )
 
 // network is how a Router reaches an address. Either method verifies the certificate for the usual one.
@@ -50,9 +56,14 @@ type Status struct {
 // path is one period of using one address.
 type path struct {
 	address   string
+	began     time.Time
 	transport http.RoundTripper // nil for the usual address
 	ctx       context.Context   // ends when the Router leaves the path
 	leave     context.CancelFunc
+
+	// The Router's mu guards these.
+	open       int       // good responses that are being read
+	unanswered time.Time // of the first request since the server last answered one properly; may be zero
 }
 
 // Router chooses the address for the requests to one API server. It is safe for concurrent use.
@@ -62,6 +73,7 @@ type Router struct {
 	network    network
 	ctx        context.Context
 	searching  sync.Mutex
+	searched   time.Time // guarded by searching
 
 	mu          sync.Mutex // guards all below
 	path        *path
@@ -69,10 +81,13 @@ type Router struct {
 	connections int // that requests have got on the path
 	usualErr    error
 	failures    []Failure
+	shunned     map[string]time.Time // since when
+	returned    time.Time            // when the usual address last ended a detour
+	holdDown    time.Duration        // that it had to pass then
 }
 
 func newRouter(ctx context.Context, usual string, configured []string, network network) *Router {
-	r := &Router{usual: usual, configured: configured, network: network, ctx: ctx, path: &path{address: usual}}
+	r := &Router{usual: usual, configured: configured, network: network, ctx: ctx, path: &path{address: usual}, shunned: map[string]time.Time{}}
 	r.path.ctx, r.path.leave = context.WithCancel(context.Background())
 	return r
 }
@@ -138,65 +153,12 @@ func (r *Router) connected(on *path) {
 	}
 }
 
-// search is called while a request has no connection on a path. A detour needs proof that another address works,
-// and then that the usual one does not: in that order, so that a server that is just starting does not pass for a fault.
-func (r *Router) search(from *path) {
-	if !r.searching.TryLock() {
-		return
-	}
-	defer r.searching.Unlock()
-	r.mu.Lock()
-	others, connections := r.others(), r.connections
-	r.mu.Unlock()
-
-	to, failures := r.firstToAnswer(others)
-	var usualErr error
-	if to != "" {
-		usualErr = r.handshake(r.usual)
-	}
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.path != from || r.connections != connections || r.ctx.Err() != nil {
-		return
-	}
-	if r.failures = failures; to != "" {
-		r.usualErr = usualErr
-	}
-	if usualErr == nil {
-		to = r.usual // also where nothing works, so that an outage is just as on stock CoreDNS
-	}
-	r.moveTo(to)
-}
-
-func (r *Router) firstToAnswer(addresses []string) (string, []Failure) {
-	failures, ended := make([]Failure, len(addresses)), make(chan int, len(addresses))
-	for i, address := range addresses {
-		go func() {
-			failures[i] = Failure{address, r.handshake(address)}
-			ended <- i
-		}()
-	}
-	for range addresses {
-		if i := <-ended; failures[i].Err == nil {
-			return addresses[i], nil
-		}
-	}
-	return "", failures
-}
-
-func (r *Router) handshake(address string) error {
-	ctx, cancel := context.WithTimeout(r.ctx, handshakeLimit)
-	defer cancel()
-	return r.network.handshake(ctx, address)
-}
-
 // moveTo is called with mu held.
 func (r *Router) moveTo(address string) {
 	if address == r.path.address {
 		return
 	}
-	next := &path{address: address}
+	next := &path{address: address, began: time.Now()}
 	next.ctx, next.leave = context.WithCancel(context.Background())
 	if address != r.usual {
 		var err error
@@ -205,28 +167,15 @@ func (r *Router) moveTo(address string) {
 			next.leave()
 			return
 		}
-		go r.awaitUsual(next)
+		go r.supervise(next)
 	}
 	r.path.leave()
 	r.path = next
 }
 
-// awaitUsual ends a detour once the usual address answers, or the Router is no longer needed.
-func (r *Router) awaitUsual(detour *path) {
-	for {
-		select {
-		case <-detour.ctx.Done():
-			return
-		case <-r.ctx.Done():
-		case <-time.After(recheckEvery):
-		}
-		err := r.handshake(r.usual)
-		r.mu.Lock()
-		if r.path == detour {
-			if r.usualErr = err; err == nil || r.ctx.Err() != nil {
-				r.moveTo(r.usual)
-			}
-		}
-		r.mu.Unlock()
-	}
+// locked is for a function that goes on after its use of the state.
+func (r *Router) locked(use func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	use()
 }

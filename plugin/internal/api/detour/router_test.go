@@ -1,6 +1,7 @@
 package detour
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -51,8 +52,11 @@ type world struct {
 
 	mu         sync.Mutex
 	addresses  map[string]behaviour
+	statuses   map[string]int // other than 200; hangs for no reply
 	handshakes int
 }
+
+const hangs = -1
 
 func (w *world) set(address string, b behaviour) {
 	w.mu.Lock()
@@ -92,14 +96,21 @@ func (s server) RoundTrip(request *http.Request) (*http.Response, error) {
 	if trace := httptrace.ContextClientTrace(ctx); trace != nil {
 		trace.GotConn(httptrace.GotConnInfo{})
 	}
+	s.world.mu.Lock()
+	status := cmp.Or(s.world.statuses[s.address], http.StatusOK)
+	s.world.mu.Unlock()
+	if status == hangs {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	body, writer := io.Pipe()
 	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
-	return &http.Response{Status: s.address, Body: body}, nil
+	return &http.Response{Status: s.address, StatusCode: status, Body: body}, nil
 }
 
 func inWorld(t *testing.T, addresses map[string]behaviour, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{addresses: addresses}
+		w := &world{addresses: addresses, statuses: map[string]int{}}
 		var configured []string
 		for address := range addresses {
 			configured = append(configured, address)
@@ -268,5 +279,125 @@ func TestReloadKeepsWhatWasLearned(t *testing.T) {
 		require.Empty(t, old.Status().Via, "its connections are closed")
 		require.Equal(t, first, w.Status().Via)
 		w.watch(t, first)
+	})
+}
+
+func (w *world) answer(address string, status int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.statuses[address] = status
+}
+
+// keepWatching is client-go: it reopens its watch a second after each end or error.
+func (w *world) keepWatching(t *testing.T) {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://10.96.0.1/api/v1/services?watch=true", nil)
+	require.NoError(t, err)
+	go func() {
+		for t.Context().Err() == nil {
+			if response, err := w.Wrap(server{w, usual}).RoundTrip(request); err == nil {
+				if response.StatusCode == http.StatusOK {
+					_, _ = io.ReadAll(response.Body)
+				}
+				response.Body.Close()
+			}
+			_ = after(time.Second, nil)(t.Context())
+		}
+	}()
+}
+
+// moves counts the changes of address.
+func (w *world) moves(during time.Duration) (count int) {
+	for via, end := w.Status().Via, time.Now().Add(during); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		if now := w.Status().Via; now != via {
+			via, count = now, count+1
+		}
+	}
+	return count
+}
+
+func TestListedAddressIsPreferred(t *testing.T) {
+	for want, atListed := range map[string]behaviour{second: after(500*time.Millisecond, nil), first: refuses} {
+		inWorld(t, map[string]behaviour{usual: refuses, first: works}, func(t *testing.T, w *world) {
+			w.set(second, atListed)
+			w.Learn([]string{second})
+			_, _ = w.fail(t)
+			w.watch(t, want)
+		})
+	}
+}
+
+func TestServerThatKeepsFailingIsLeft(t *testing.T) {
+	for status, want := range map[int]string{503: second, 500: second, 401: second, hangs: second, 429: first, 403: first, 200: first} {
+		inWorld(t, map[string]behaviour{usual: drops, first: works, second: after(time.Second, nil)}, func(t *testing.T, w *world) {
+			w.answer(first, status)
+			w.keepWatching(t)
+			time.Sleep(5 * time.Second)
+			require.Equal(t, first, w.Status().Via)
+			time.Sleep(20 * time.Second)
+			require.Equal(t, want, w.Status().Via, status)
+			require.Zero(t, w.moves(time.Hour))
+		})
+	}
+}
+
+func TestServersThatAllFailAreNotPassedRound(t *testing.T) {
+	inWorld(t, map[string]behaviour{usual: drops, first: works, second: after(time.Second, nil)}, func(t *testing.T, w *world) {
+		w.answer(first, 503)
+		w.answer(second, 503)
+		w.keepWatching(t)
+		require.LessOrEqual(t, w.moves(10*time.Minute), 7)
+
+		other := map[string]string{first: second, second: first}[w.Status().Via]
+		w.answer(other, 200)
+		time.Sleep(3 * time.Minute)
+		require.Equal(t, other, w.Status().Via, "one that has recovered is found")
+	})
+}
+
+func TestErrorsAtTheUsualAddressStartNoDetour(t *testing.T) {
+	inWorld(t, map[string]behaviour{usual: works, first: works}, func(t *testing.T, w *world) {
+		w.answer(usual, 503)
+		w.keepWatching(t)
+		require.Zero(t, w.moves(time.Hour))
+		require.Zero(t, w.handshakes)
+	})
+}
+
+func TestUsualAddressThatComesAndGoes(t *testing.T) {
+	for up, most := range map[time.Duration]int{7 * time.Second: 1, 45 * time.Second: 7} {
+		inWorld(t, map[string]behaviour{usual: refuses, first: works}, func(t *testing.T, w *world) {
+			moves := 0
+			for range 30 {
+				w.set(usual, refuses)
+				_, _, _ = w.get(t, "https://10.96.0.1/api/v1/services?watch=true")
+				moves += w.moves(15 * time.Second)
+				w.set(usual, works)
+				moves += w.moves(up)
+			}
+			require.LessOrEqual(t, moves, most, up)
+			time.Sleep(3 * time.Minute)
+			require.Empty(t, w.Status().Via)
+
+			time.Sleep(time.Hour)
+			w.set(usual, refuses)
+			_, _ = w.fail(t)
+			w.watch(t, first)
+			w.set(usual, works)
+			time.Sleep(16 * time.Second)
+			require.Empty(t, w.Status().Via, "the flapping is forgotten")
+		})
+	}
+}
+
+func TestPanicEndsOnlyTheTry(t *testing.T) {
+	panics := func(context.Context) error { panic("a bug") }
+	inWorld(t, map[string]behaviour{usual: refuses, first: panics, second: after(time.Second, nil)}, func(t *testing.T, w *world) {
+		_, _ = w.fail(t)
+		w.watch(t, second)
+		w.set(usual, panics)
+		time.Sleep(time.Minute)
+		w.set(usual, works)
+		time.Sleep(2 * time.Minute)
+		w.watch(t, usual)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"sync"
 	"time"
 )
 
@@ -44,6 +45,7 @@ func (t routed) attempt(p *path, request *http.Request) (*http.Response, error) 
 	go t.router.searchWhile(waiting, p)
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { stopWaiting(); t.router.connected(p) }}
 
+	t.router.locked(func() { p.unanswered = cmp.Or(p.unanswered, time.Now()) })
 	response, err := cmp.Or(p.transport, t.usual).RoundTrip(request.WithContext(httptrace.WithClientTrace(ctx, trace)))
 	if err != nil {
 		if waiting.Err() == nil {
@@ -52,8 +54,18 @@ func (t routed) attempt(p *path, request *http.Request) (*http.Response, error) 
 		release()
 		return nil, err
 	}
-	response.Body = &body{response.Body, p, request.URL.Query().Get("watch") == "true", release}
+	closed := t.router.answered(p, response.StatusCode)
+	response.Body = &body{response.Body, p, request.URL.Query().Get("watch") == "true", sync.OnceFunc(func() { closed(); release() })}
 	return response, nil
+}
+
+// answered records a response, and returns what to call when it is closed. A refusal such as a 403 or a 429 comes from a server that works.
+func (r *Router) answered(on *path, status int) (closed func()) {
+	if status >= http.StatusInternalServerError || status == http.StatusUnauthorized {
+		return func() {}
+	}
+	r.locked(func() { on.open, on.unanswered = on.open+1, time.Time{} })
+	return func() { r.locked(func() { on.open-- }) }
 }
 
 func (r *Router) searchWhile(waiting context.Context, on *path) {

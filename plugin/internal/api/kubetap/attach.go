@@ -14,18 +14,20 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/loopguard/loopguard/plugin/internal/api/redial"
 )
 
-// Attach gives k, which must not have started, a client that reports to the returned Tap.
+// Attach gives k, which must not have started, a client that reports to the returned Tap, and redials until ctx ends.
 // prepare may change the client's config first. After an error, k still has its stock client.
-func Attach(k *kubernetes.Kubernetes, prepare func(*rest.Config)) (*Tap, error) {
+func Attach(ctx context.Context, k *kubernetes.Kubernetes, prepare func(*rest.Config)) (*Tap, error) {
 	config, err := clientConfig(k)
 	if err != nil {
 		return nil, err
 	}
 	prepare(config)
 	tap := newTap(addressOf(config), k)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return transport{next, tap} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redial.Wrap(ctx, transport{next, tap}) })
 
 	stock := k.ClientConfig
 	defer func() { k.ClientConfig = stock }()

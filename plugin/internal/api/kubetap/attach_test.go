@@ -17,7 +17,7 @@ func stockPlugin(t *testing.T) *kubernetes.Kubernetes {
 }
 
 func TestAddressHoldsNoSecret(t *testing.T) {
-	tap, err := Attach(stockPlugin(t), func(*rest.Config) {})
+	tap, err := Attach(t.Context(), stockPlugin(t), func(*rest.Config) {})
 	require.NoError(t, err)
 	require.Equal(t, "http://127.0.0.1:1", tap.Address)
 }
@@ -26,7 +26,7 @@ func TestFailureLeavesTheStockClient(t *testing.T) {
 	k := stockPlugin(t)
 	stock := k.APIConn
 	k.APIServerList, k.APICertAuth = []string{"https://127.0.0.1:1"}, "/no/such/ca"
-	_, err := Attach(k, func(*rest.Config) {})
+	_, err := Attach(t.Context(), k, func(*rest.Config) {})
 	require.Error(t, err)
 	require.Same(t, stock, k.APIConn)
 	require.Nil(t, k.ClientConfig)

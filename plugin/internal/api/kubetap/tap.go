@@ -1,9 +1,7 @@
 package kubetap
 
 import (
-	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"sync"
@@ -13,6 +11,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/loopguard/loopguard/plugin/internal/api/apisync"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 )
 
 // Tap is safe for concurrent use.
@@ -21,10 +20,10 @@ type Tap struct {
 	InCluster bool   // the client has the pod's own credentials
 	plugin    *kubernetes.Kubernetes
 
-	mu      sync.Mutex // guards all below
-	tracker *apisync.Tracker
-	latest  map[apisync.Stream]*exchange
-	dialled net.Addr // where the last failed dial went
+	mu         sync.Mutex // guards all below
+	tracker    *apisync.Tracker
+	latest     map[apisync.Stream]*exchange
+	namespaces map[string]bool // nil unless they are noted
 }
 
 func newTap(address string, plugin *kubernetes.Kubernetes) *Tap {
@@ -34,27 +33,11 @@ func newTap(address string, plugin *kubernetes.Kubernetes) *Tap {
 	}
 }
 
-// Status returns the present state.
-func (t *Tap) Status() apisync.Status {
-	hasSynced := t.plugin.Ready()
+// Status returns the present state. hasSynced is the word of the plugin's controller on its first sync.
+func (t *Tap) Status(hasSynced bool) apisync.Status {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.dialled != nil && t.tracker.AboutToBlameRefusal(time.Now()) {
-		go t.knock(t.dialled)
-	}
 	return t.tracker.Status(hasSynced, time.Now())
-}
-
-// knock opens and closes a TCP connection, and sends no request. It keeps a short restart of the API server from raising an alarm.
-func (t *Tap) knock(addr net.Addr) {
-	conn, err := net.DialTimeout(addr.Network(), addr.String(), time.Second)
-	if err != nil {
-		return
-	}
-	conn.Close()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.tracker.Listening(time.Now())
 }
 
 // exchange is one request, and then the body of its response.
@@ -62,7 +45,8 @@ type exchange struct {
 	io.ReadCloser
 	tap    *Tap
 	stream apisync.Stream
-	list   *listScanner // nil unless a streaming list is arriving
+	list   *listScanner   // nil unless a streaming list is arriving
+	copied *io.PipeWriter // nil unless something else reads the body too
 }
 
 func (t *Tap) begin(request apisync.Request) *exchange {
@@ -86,8 +70,12 @@ func (e *exchange) record(event func(*apisync.Tracker, time.Time)) {
 	}
 }
 
-func (e *exchange) Read(p []byte) (int, error) {
-	n, err := e.ReadCloser.Read(p)
+func (e *exchange) Read(p []byte) (n int, err error) {
+	defer host.Recover(func() { n, err = 0, io.ErrUnexpectedEOF })
+	n, err = e.ReadCloser.Read(p)
+	if e.copied != nil {
+		_, _ = e.copied.Write(p[:n])
+	}
 	listed := e.list != nil && e.list.finds(p[:n])
 	if listed {
 		e.list = nil
@@ -107,6 +95,10 @@ func (e *exchange) Read(p []byte) (int, error) {
 }
 
 func (e *exchange) Close() error {
+	defer host.Recover(func() {})
+	if e.copied != nil {
+		e.copied.Close()
+	}
 	e.record(func(t *apisync.Tracker, now time.Time) { t.Ended(e.stream, false, now) })
 	return e.ReadCloser.Close()
 }
@@ -133,9 +125,6 @@ func (tr transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		case utilnet.IsHTTP2ConnectionLost(err):
 			t.Failed(stream, apisync.NoReply, now)
 		case err != nil:
-			if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
-				tr.tap.dialled = op.Addr
-			}
 			t.Failed(stream, apisync.FromError(err), now)
 		case response.StatusCode != http.StatusOK:
 			t.Failed(stream, apisync.FromStatus(response.StatusCode, identity.Kind), now)
@@ -144,7 +133,7 @@ func (tr transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 	})
 	if err == nil && response.StatusCode == http.StatusOK {
-		e.ReadCloser, response.Body = response.Body, e
+		e.ReadCloser, response.Body, e.copied = response.Body, e, tr.tap.namespaceReader(identity, response)
 	}
 	return response, err
 }

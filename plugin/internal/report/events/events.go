@@ -33,6 +33,7 @@ var reasons = map[logline.Code]reason{
 	logline.NoUpstream:     {"NoUpstream", "NoUpstreamEnded"},
 	logline.APISync:        {"APIOutOfSync", "APISynced"},
 	logline.APIFallback:    {"APIFallback", "APIFallbackEnded"},
+	logline.APISnapshot:    {"APISnapshot", "APISnapshotEnded"},
 }
 
 // Recorder never blocks: client-go queues each Event for a goroutine of its own. It is safe for concurrent use.
