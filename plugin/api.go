@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -41,10 +40,12 @@ func (b *block) wireAPI(inst *instance) {
 	b.api.stop = cancel
 	b.mu.Unlock()
 	err := errors.New("this binary's kubernetes plugin is not the one loopguard knows")
+	directive := corefile.Split(inst.load.File, b.source.Tokens["kubernetes"])[0]
+	path := b.snapshotPath(inst, directive) // here, since chains are built in no fixed order
 	var attach sync.Once
 	b.Interpose(func(built coreplugin.Handler) coreplugin.Handler {
 		if k, ok := built.(*kubernetes.Kubernetes); ok {
-			if attach.Do(func() { err = b.attach(ctx, k, inst) }); err == nil && b.api.origin.VerifiesPods() {
+			if attach.Do(func() { err = b.attach(ctx, k, directive, path, inst.predecessors) }); err == nil && b.api.origin.VerifiesPods() {
 				return b.api.cache.VerifiedPods(k)
 			}
 		}
@@ -84,20 +85,17 @@ func (b *block) wireAPI(inst *instance) {
 	})
 }
 
-func (b *block) attach(ctx context.Context, k *kubernetes.Kubernetes, inst *instance) (err error) {
+func (b *block) attach(ctx context.Context, k *kubernetes.Kubernetes, directive corefile.Directive, snapshotPath string, predecessors []*block) (err error) {
 	b.api.tap, err = kubetap.Attach(ctx, k, func(config *rest.Config) {
-		b.api.origin = snapshot.NewOrigin(config, corefile.Split(inst.load.File, b.source.Tokens["kubernetes"])[0])
-		b.addSecondWay(ctx, config, inst.predecessors)
+		b.api.origin = snapshot.NewOrigin(config, directive)
+		b.addSecondWay(ctx, config, predecessors)
 	})
 	if err != nil {
 		return err
 	}
 	b.api.cache = snapshot.Attach(k)
-	if dir := b.parsed.Guard.Snapshot.Dir; dir != "" {
-		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(b.Config().Root, dir)
-		}
-		b.api.file = &snapshot.File{Path: inst.snapshotPath(dir, k.Zones[0]), Origin: b.api.origin}
+	if snapshotPath != "" {
+		b.api.file = &snapshot.File{Path: snapshotPath, Origin: b.api.origin}
 		b.api.tap.NoteNamespaces()
 	}
 	return nil

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"time"
 
+	coreplugin "github.com/coredns/coredns/plugin"
+
+	"github.com/loopguard/loopguard/internal/corefile"
 	"github.com/loopguard/loopguard/plugin/internal/api/snapshot"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/report"
@@ -16,9 +19,15 @@ import (
 // firstSyncPatience is how long a start waits for the API before it answers from the file. A healthy one of a small cluster takes less.
 const firstSyncPatience = time.Second
 
-// snapshotPath names a block's file after its cluster domain, with a number if an earlier block has that too.
-func (inst *instance) snapshotPath(dir, zone string) string {
-	name := "kubernetes." + url.PathEscape(zone)
+// snapshotPath names the block's file after its cluster domain, with a number if an earlier block has that too. It is empty for none.
+func (b *block) snapshotPath(inst *instance, kubernetes corefile.Directive) string {
+	dir := b.parsed.Guard.Snapshot.Dir
+	if dir == "" {
+		return ""
+	} else if !filepath.IsAbs(dir) {
+		dir = filepath.Join(b.Config().Root, dir)
+	}
+	name := "kubernetes." + url.PathEscape(coreplugin.OriginsFromArgsOrServerBlock(kubernetes.Args, b.source.Keys)[0]) // its setup has seen to one
 	path := filepath.Join(dir, name+"json.gz")
 	for n := 2; slices.Contains(inst.snapshots, path); n++ {
 		path = filepath.Join(dir, fmt.Sprintf("%s%d.json.gz", name, n))

@@ -164,6 +164,7 @@ spec:
         app.kubernetes.io/name: loopguard
         k8s-app: kube-dns
       annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: loopguard-snapshot
         loopguard/corefile: |-
           .:53 {
               errors
@@ -215,6 +216,14 @@ spec:
           key: node.kubernetes.io/not-ready
           operator: Exists
           tolerationSeconds: 60
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: DoesNotExist
+            weight: 100
       # Each revision is spread by itself, or a rollout could end with the new pods together.
       # Nodes that cannot take a pod do not count, so a single usable node takes them all.
       topologySpreadConstraints:
@@ -255,6 +264,8 @@ spec:
               value: ""
             - name: LOOPGUARD_SERVE_STALE
               value: 1h
+            - name: LOOPGUARD_SNAPSHOT
+              value: /var/lib/loopguard
             - name: GOMEMLIMIT
               value: 153MiB
           ports:
@@ -281,6 +292,7 @@ spec:
               memory: 70Mi
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
+            - {name: loopguard-snapshot, mountPath: /var/lib/loopguard}
       volumes:
         - name: config
           projected:
@@ -289,6 +301,8 @@ spec:
                   items:
                     - path: Corefile
                       fieldRef: {fieldPath: "metadata.annotations['loopguard/corefile']"}
+        - name: loopguard-snapshot
+          emptyDir: {sizeLimit: 128Mi}
 ---
 apiVersion: batch/v1
 kind: CronJob

@@ -114,3 +114,25 @@ func TestEveryVariableHasANeed(t *testing.T) {
 		require.Contains(t, needs, name)
 	}
 }
+
+func TestSnapshot(t *testing.T) {
+	parse := parserWith(t, SnapshotEnv)
+	for input, want := range map[[2]string]string{
+		{"loop", ""}: "", {"loop", "Off"}: "", {"loop", "/var/My Data\r\n"}: "/var/My Data",
+		{"loopguard { snapshot /a }", "/b"}: "/a", {"loopguard { snapshot off }", "/b"}: "",
+	} {
+		block, err := parse("kubernetes\n"+input[0], input[1])
+		require.NoError(t, err)
+		require.Empty(t, block.Warnings)
+		require.Equal(t, want, block.Guard.Snapshot.Dir, input)
+	}
+	for _, option := range []string{"snapshot", "snapshot /a /b", "snapshot on", `snapshot ""`} {
+		_, err := parse("loopguard {\n"+option+"\n}", "")
+		require.ErrorContains(t, err, "Corefile:3 - bad snapshot")
+	}
+	_, err := parse("loop", "true")
+	require.ErrorContains(t, err, `LOOPGUARD_SNAPSHOT: bad snapshot "true": write one folder`)
+	block, err := parse("loopguard { snapshot /a }", "")
+	require.NoError(t, err)
+	require.ErrorContains(t, &block.Warnings[0], "Corefile:2 - snapshot is never used")
+}

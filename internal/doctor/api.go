@@ -35,6 +35,7 @@ type apiStatus struct {
 	reasons  []advice.APIReason
 	evidence []string
 	guessed  bool // only log lines suggest it
+	saved    bool // it answers from saved data
 	cutOff   bool // its requests have failed, though it logs no reason
 }
 
@@ -93,6 +94,10 @@ func (e exam) reportedAPIStatus(r *survey.Replica) apiStatus {
 	}
 	for _, reason := range status.reasons {
 		status.evidence = append(status.evidence, fmt.Sprintf("%sapi_problem: %s for %s", metricPrefix, reason, finding.List(resources[reason])))
+	}
+	status.saved = len(r.Metrics.Value.Raised(metricPrefix+"api_snapshot_active")) > 0
+	if saved, found := lastGuardLine(r.Log.Value, logline.APISnapshot); found && saved.Get("state") == logline.SnapshotServing && (status.saved || r.Metrics.Value == nil) {
+		status.saved, status.evidence = true, append(status.evidence, e.quoteLog(saved.quote()))
 	}
 	if !logged {
 		return status

@@ -65,6 +65,13 @@ func TestAPISync(t *testing.T) {
 			c.metrics(ourBuild, `coredns_loopguard_api_state{state="stale"} 1`, `coredns_loopguard_api_state{state="synced"} 0`,
 				`coredns_loopguard_api_problem{resource="services",reason="throttled"} 1`)
 		}, []string{"error api-stale"}, []string{"throttled for services", "flowschemas"}},
+		"ours, on saved data": {func(c cluster) {
+			c.runOurs()
+			c.unready()
+			c.metrics(ourBuild, `coredns_loopguard_api_state{state="syncing"} 1`, `coredns_loopguard_api_snapshot_active{zone="."} 1`,
+				`coredns_loopguard_api_problem{resource="services",reason="timeout"} 1`)
+			c.log(time.Minute, coded("Data that is 4m0s old. code=api-snapshot state=serving age=4m0s"))
+		}, []string{"error api-unsynced"}, []string{"answers cluster names from saved data", "4m0s old", "A new pod would not have that data"}},
 		"ours, by its second way": {func(c cluster) {
 			c.runOurs()
 			c.metrics(ourBuild, `coredns_loopguard_api_state{state="synced"} 1`, `coredns_loopguard_api_fallback_active{zone="."} 1`)

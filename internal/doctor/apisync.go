@@ -29,6 +29,11 @@ func (e exam) apiSync(r *survey.Replica) []fault {
 	case status.state == syncing && len(status.reasons) == 0 && !status.cutOff && e.justStarted(r):
 		f.Code, f.Severity, says = finding.APIUnsynced, finding.Warning, "has just started or reloaded, and has not synced with the Kubernetes API yet."
 		fix = func(group) []string { return []string{finding.Note("Run doctor again in a few seconds.")} }
+	case status.state == syncing && status.saved:
+		f.Code, says = finding.APIUnsynced, "has not synced with the Kubernetes API, so it is unready, and answers cluster names from saved data."+cause
+		fix = func(g group) []string {
+			return append([]string{finding.Note("A new pod would not have that data, so replace no pod while the API server itself is down.")}, e.restoreAPI(g, r, status)...)
+		}
 	case status.state == syncing:
 		f.Code, says = finding.APIUnsynced, "has not synced with the Kubernetes API, so it cannot serve cluster names."+cause
 	case status.state == stale && status.guessed:

@@ -14,8 +14,8 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
-// chartFolder has the chart's Corefile.
-const chartFolder = "/etc/coredns"
+// The chart's folders for its Corefile and its snapshot.
+const chartFolder, snapshotFolder = "/etc/coredns", "/var/lib/loopguard"
 
 // hostFolders are what the chart mounts for hostResolvers.
 var hostFolders = []string{"/run/systemd/resolve", "/run/NetworkManager"}
@@ -118,7 +118,7 @@ func (f fitter) mounts(stock *survey.Workload, file *survey.Corefile) {
 			continue
 		case isOn(stock.Container.Env, corefile.HostResolversEnv) && slices.Contains(hostFolders, folder):
 			continue
-		case folder == path.Join(chartFolder, "Corefile"), strings.HasSuffix(folder, "/secrets/kubernetes.io/serviceaccount"):
+		case folder == snapshotFolder, folder == path.Join(chartFolder, "Corefile"), strings.HasSuffix(folder, "/secrets/kubernetes.io/serviceaccount"):
 			continue
 		}
 		volume.Name = "stock-" + volume.Name // the chart has names of its own

@@ -79,7 +79,7 @@ func (f fitter) env(stock *survey.Workload) {
 	for _, v := range stock.Container.Env {
 		comment := v.Name + " in " + stock.Name + "."
 		switch {
-		case v.Name == "GOMEMLIMIT":
+		case v.Name == "GOMEMLIMIT", v.Name == corefile.SnapshotEnv: // the chart sets its own
 		case v.Name == corefile.FallbackEnv && v.Value != "":
 			set(f.Document, comment, "fallback", strings.Fields(strings.ReplaceAll(v.Value, ",", " ")))
 		case switchValues[v.Name] != "" && isOn(stock.Container.Env, v.Name):

@@ -97,6 +97,11 @@ func TestEachDifferenceHasItsValue(t *testing.T) {
 				{Name: "LOOPGUARD_EVENTS", Value: "on"}, {Name: "LOOPGUARD_COALESCE", Value: "off"}}
 			stock.Container.VolumeMounts[1].MountPath = "/run/systemd/resolve"
 		}, `{fallback: [192.0.2.53, 192.0.2.54], hostResolvers: true, events: true, env: [{name: LOOPGUARD_COALESCE, value: "off"}], extraVolumeMounts: null}`, ""},
+		"an image swap with the snapshot": {func(s *survey.Setup) {
+			stock := s.Stock.Value
+			stock.Container.Env = []corev1.EnvVar{{Name: "LOOPGUARD_SNAPSHOT", Value: "/var/lib/loopguard"}}
+			stock.Container.VolumeMounts[1].MountPath = "/var/lib/loopguard"
+		}, `{env: null, extraVolumeMounts: null}`, ""},
 		"text that looks like a value": {func(s *survey.Setup) {
 			s.Stock.Value.Name, s.Stock.Value.Pod.Spec.Tolerations = "a\nreplicas: 0", []corev1.Toleration{{Key: "b\nreplicas: 0"}}
 		}, `replicas: null`, "also tolerates"},

@@ -187,7 +187,7 @@ func TestChartChecksTheClusterAndTakesACorefile(t *testing.T) {
 
 func (c *testCluster) drain(t *testing.T, node string) {
 	t.Helper()
-	c.kubectl(t, "drain", node, "--ignore-daemonsets", "--timeout", patience.String())
+	c.kubectl(t, "drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout", patience.String())
 }
 
 // kubeadmUpgrade runs a phase of the real upgrade, to the version that the cluster already has.

@@ -96,6 +96,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`apiFallback: [192.0.2.256:6443]`:     "apiFallback",
 		`apiFallback: true`:                   "apiFallback",
 		`hostResolvers: [/run]`:               "hostResolvers",
+		`snapshot: /data`:                     "snapshot",
 		`serveStale: 1h`:                      "serveStale",
 		`replicas: 0`:                         "replicas",
 		`image: {tag: 1.10}`:                  "tag",
@@ -170,15 +171,48 @@ func TestOutageDefaults(t *testing.T) {
 	}
 }
 
-func TestPatchIsWhatHostResolversAdds(t *testing.T) {
-	var patch appsv1.Deployment
-	require.NoError(t, yaml.UnmarshalStrict(readFile(t, inRoot("deploy", "host-resolvers.patch.yaml")), &patch))
-	added, with, without := patch.Spec.Template.Spec, replicaSpec(t, render(t, "--set", "hostResolvers=true")), replicaSpec(t, render(t))
-	assert.ElementsMatch(t, with.Volumes, append(without.Volumes, added.Volumes...))
-	assert.ElementsMatch(t, with.Containers[0].Env, append(without.Containers[0].Env, added.Containers[0].Env...))
-	assert.ElementsMatch(t, with.Containers[0].VolumeMounts, append(without.Containers[0].VolumeMounts, added.Containers[0].VolumeMounts...))
-	for _, mount := range with.Containers[0].VolumeMounts {
-		assert.True(t, mount.ReadOnly, mount.Name)
+func TestPatchesAreWhatTheValuesAdd(t *testing.T) {
+	for file, value := range map[string]string{"host-resolvers": "hostResolvers", "snapshot": "snapshot"} {
+		var patch appsv1.Deployment
+		require.NoError(t, yaml.UnmarshalStrict(readFile(t, inRoot("deploy", file+".patch.yaml")), &patch))
+		on := render(t, "--set", value+"=true")
+		added, with, without := patch.Spec.Template.Spec, replicaSpec(t, on), replicaSpec(t, render(t, "--set", value+"=false"))
+		assert.ElementsMatch(t, with.Volumes, append(without.Volumes, added.Volumes...))
+		assert.ElementsMatch(t, with.Containers[0].Env, append(without.Containers[0].Env, added.Containers[0].Env...))
+		assert.ElementsMatch(t, with.Containers[0].VolumeMounts, append(without.Containers[0].VolumeMounts, added.Containers[0].VolumeMounts...))
+		for key, want := range patch.Spec.Template.Annotations {
+			assert.Equal(t, want, decode[appsv1.Deployment](t, on, "Deployment/loopguard").Spec.Template.Annotations[key])
+		}
+		for _, mount := range with.Containers[0].VolumeMounts {
+			assert.Equal(t, mount.Name != "loopguard-snapshot", mount.ReadOnly, mount.Name)
+		}
+	}
+}
+
+func TestSnapshotIsOnByDefault(t *testing.T) {
+	for _, value := range []string{"replicas=2", "snapshot=null"} { // null is what an upgrade with --reuse-values has
+		assert.Contains(t, replicaSpec(t, render(t, "--set", value)).Containers[0].Env, corev1.EnvVar{Name: "LOOPGUARD_SNAPSHOT", Value: "/var/lib/loopguard"})
+	}
+}
+
+func TestWorkersArePreferredOnlyWhereTheSpreadIsSure(t *testing.T) {
+	const required = `requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]}`
+	for values, want := range map[string]string{
+		`{}`:             "node-role.kubernetes.io/control-plane",
+		`affinity: null`: "node-role.kubernetes.io/control-plane",
+		`affinity: {nodeAffinity: {` + required + `}}`: "node-role.kubernetes.io/control-plane",
+		`affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {matchExpressions: [{key: own, operator: Exists}]}}]}}`: "own",
+		`topologySpreadConstraints: [{topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}]`:                                          "",
+	} {
+		affinity := replicaSpec(t, render(t, "-f", writeFile(t, "values.yaml", values))).Affinity
+		if want == "" {
+			assert.Nil(t, affinity)
+			continue
+		}
+		preferred := affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+		require.Len(t, preferred, 1, values)
+		assert.Equal(t, want, preferred[0].Preference.MatchExpressions[0].Key)
+		assert.Equal(t, strings.Contains(values, "pool"), affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil, values)
 	}
 }
 
@@ -190,7 +224,7 @@ extraVolumeMounts: [{name: spare, mountPath: /etc/spare}]`))
 	pod := replicaSpec(t, objects)
 	assert.Contains(t, pod.Containers[0].Env, corev1.EnvVar{Name: "LOOPGUARD_FALLBACK", Value: "/etc/spare/resolv.conf 192.0.2.53"})
 	assert.Contains(t, pod.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "spare", MountPath: "/etc/spare"})
-	assert.Equal(t, "spare", pod.Volumes[1].ConfigMap.Name)
+	assert.Equal(t, "spare", pod.Volumes[len(pod.Volumes)-1].ConfigMap.Name)
 	assert.Contains(t, decode[appsv1.DaemonSet](t, objects, "DaemonSet/loopguard-node").Spec.Template.Spec.Containers[0].Env,
 		corev1.EnvVar{Name: "LOOPGUARD_FALLBACK", Value: "192.0.2.53"})
 }

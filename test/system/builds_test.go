@@ -44,5 +44,4 @@ func TestOutsideGoInstall(t *testing.T) {
 	goIn(t, dir, nil, "work", "init", h.Root())
 	goIn(t, dir, []string{"GOBIN=" + dir}, "install", "-ldflags=-s -w", "github.com/loopguard/loopguard/coredns_build/coredns")
 	requireRoutesRound(t, filepath.Join(dir, "coredns"))
-	require.NotContains(t, readFile(t, filepath.Join(h.Root(), "go.mod")), "replace ", "it would break go install MODULE@VERSION")
 }

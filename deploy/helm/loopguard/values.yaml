@@ -34,6 +34,10 @@ serveStale: true
 # Empty: those that Helm finds at each install and upgrade. `off`: use only the Service, even after a first sync.
 apiFallback: []
 
+# Keep Services and endpoints in an emptyDir, so that a container that restarts during an outage of the API still
+# answers cluster names. As for any pod with an emptyDir, `kubectl drain` then needs --delete-emptydir-data.
+snapshot: true
+
 # Write faults and recoveries as Events on the replicas, and give them the permission for that.
 events: false
 
@@ -98,6 +102,7 @@ podAnnotations: {}
 podLabels: {}
 # A variable here overrides the chart's own: LOOPGUARD_FALLBACK overrides `fallback`, for example.
 env: []
+# Nodes outside the control plane are preferred, unless this has a preferred nodeAffinity, or you set topologySpreadConstraints.
 affinity: {}
 # In place of the chart's own, which spread each revision over nodes and zones. labelSelector may be left out.
 topologySpreadConstraints: []

@@ -60,7 +60,7 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} has never synced with the Kubernetes API'
-          description: The pod cannot answer cluster names, and its log says why. Do not restart replicas that still work.
+          description: The pod answers cluster names from saved data or not at all, and its log says why. Do not delete replicas that still work.
           runbook: docs/monitoring.md#loopguardapiunsynced
 
       - alert: LoopguardAPIStale
@@ -70,8 +70,18 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} has lost the Kubernetes API and answers from old data'
-          description: New and changed Services get wrong answers. The pod's log says why. If all replicas are stale, do not restart them.
+          description: New and changed Services get wrong answers. The pod's log says why. If all replicas are stale, do not delete them.
           runbook: docs/monitoring.md#loopguardapistale
+
+      - alert: LoopguardAPISnapshotActive
+        expr: max without (server) (coredns_loopguard_api_snapshot_active) == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} has restarted or reloaded without the Kubernetes API, and answers from saved data'
+          description: Its log says how old the data is, and why it cannot sync. Keep the pod, since a new one would not have that data.
+          runbook: docs/monitoring.md#loopguardapisnapshotactive
 
       - alert: LoopguardAPIFallbackActive
         expr: max without (server) (coredns_loopguard_api_fallback_active) == 1

@@ -82,6 +82,24 @@ tests:
               runbook: docs/monitoring.md#loopguardapifallbackactive
       - {alertname: LoopguardAPIFallbackActive, eval_time: 10m, exp_alerts: []}
 
+  - name: answers from saved data fire, unless a slow first sync is all that is wrong
+    interval: 30s
+    input_series:
+      - series: 'coredns_loopguard_api_snapshot_active{instance="a", server="dns://:53", zone="."}'
+        values: 0 1x5 0x4
+      - series: 'coredns_loopguard_api_snapshot_active{instance="b", server="dns://:53", zone="."}'
+        values: 0 0 0 0 1 0x6
+    alert_rule_test:
+      - alertname: LoopguardAPISnapshotActive
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, zone: .}
+            exp_annotations:
+              summary: 'a has restarted or reloaded without the Kubernetes API, and answers from saved data'
+              description: Its log says how old the data is, and why it cannot sync. Keep the pod, since a new one would not have that data.
+              runbook: docs/monitoring.md#loopguardapisnapshotactive
+      - {alertname: LoopguardAPISnapshotActive, eval_time: 5m, exp_alerts: []}
+
   - name: only a lasting fallback fires
     interval: 1m
     input_series:
@@ -136,7 +154,7 @@ tests:
           - exp_labels: {severity: critical, instance: a, state: syncing}
             exp_annotations:
               summary: 'a has never synced with the Kubernetes API'
-              description: The pod cannot answer cluster names, and its log says why. Do not restart replicas that still work.
+              description: The pod answers cluster names from saved data or not at all, and its log says why. Do not delete replicas that still work.
               runbook: docs/monitoring.md#loopguardapiunsynced
       - {alertname: LoopguardAPIStale, eval_time: 5m, exp_alerts: []}
 
@@ -153,7 +171,7 @@ tests:
           - exp_labels: {severity: critical, instance: a, state: stale}
             exp_annotations:
               summary: 'a has lost the Kubernetes API and answers from old data'
-              description: New and changed Services get wrong answers. The pod's log says why. If all replicas are stale, do not restart them.
+              description: New and changed Services get wrong answers. The pod's log says why. If all replicas are stale, do not delete them.
               runbook: docs/monitoring.md#loopguardapistale
       - {alertname: LoopguardAPIUnsynced, eval_time: 5m, exp_alerts: []}
       - {alertname: LoopguardAPIStale, eval_time: 8m, exp_alerts: []}

@@ -115,6 +115,25 @@ network-manager: /run/NetworkManager
 {{- end }}
 {{- end }}
 
+{{/* Empty if the snapshot is off. An upgrade with --reuse-values from an earlier release lacks the value. */}}
+{{- define "loopguard.snapshotFolder" -}}
+{{- if dig "snapshot" true .Values.AsMap }}/var/lib/loopguard{{ end }}
+{{- end }}
+
+{{/*
+A node of the control plane would take its replica down with the API. Only the chart's own spread is sure to outweigh this
+preference: with a softer one, the replicas could share a worker, and the rebalancer would evict them for ever.
+*/}}
+{{- define "loopguard.affinity" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $nodes := $affinity.nodeAffinity | default dict }}
+{{- if not (or .Values.topologySpreadConstraints $nodes.preferredDuringSchedulingIgnoredDuringExecution) }}
+  {{- $worker := dict "matchExpressions" (list (dict "key" "node-role.kubernetes.io/control-plane" "operator" "DoesNotExist")) }}
+  {{- $_ := set $affinity "nodeAffinity" (set $nodes "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "preference" $worker))) }}
+{{- end }}
+{{- toYaml $affinity }}
+{{- end }}
+
 {{/* Takes (list $ FALLBACKS). */}}
 {{- define "loopguard.fallbackEnv" -}}
 - name: LOOPGUARD_FALLBACK
@@ -142,7 +161,8 @@ network-manager: /run/NetworkManager
 {{- $own := include "loopguard.fallbackEnv" (list . .Values.fallback) | fromYamlArray }}
 {{- /* An upgrade with --reuse-values from the first release has no serveStale. */}}
 {{- range $name, $value := dict "LOOPGUARD_SERVE_STALE" (and (dig "serveStale" true .Values.AsMap) "1h")
-  "LOOPGUARD_HOST_RESOLVERS" .Values.hostResolvers "LOOPGUARD_API_FALLBACK" (include "loopguard.apiFallback" .) "LOOPGUARD_EVENTS" .Values.events }}
+  "LOOPGUARD_HOST_RESOLVERS" .Values.hostResolvers "LOOPGUARD_API_FALLBACK" (include "loopguard.apiFallback" .) "LOOPGUARD_EVENTS" .Values.events
+  "LOOPGUARD_SNAPSHOT" (include "loopguard.snapshotFolder" .) }}
   {{- if $value }}{{ $own = append $own (dict "name" $name "value" (toString $value)) }}{{ end }}
 {{- end }}
 {{- $all := .Values.env | default list }}

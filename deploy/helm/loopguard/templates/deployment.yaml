@@ -1,6 +1,9 @@
 {{- $selector := include "loopguard.selector" (list . "dns") -}}
 {{- $hostFolders := include "loopguard.hostFolders" . | fromYaml -}}
 {{- $corefile := list . (include "loopguard.corefile" .) -}}
+{{- $snapshot := include "loopguard.snapshotFolder" . -}}
+{{- /* Without this, the cluster autoscaler would never remove a node that has a replica. */ -}}
+{{- $evictable := empty $snapshot | ternary dict (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "loopguard-snapshot") -}}
 {{- $ports := .Values.service.targetPorts | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -31,7 +34,7 @@ spec:
         {{- include "loopguard.podLabels" . | nindent 8 }}
       annotations:
         {{- merge (include "loopguard.corefileAnnotation" $corefile | fromYaml) (.Values.podAnnotations | default dict)
-          (include "loopguard.scrapeAnnotations" (list . 9153) | fromYaml) | toYaml | nindent 8 }}
+          (include "loopguard.scrapeAnnotations" (list . 9153) | fromYaml) $evictable | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "loopguard.name" . }}
       priorityClassName: {{ .Values.priorityClassName | default "" | quote }}
@@ -41,7 +44,7 @@ spec:
         {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations:
         {{- toYaml .Values.tolerations | nindent 8 }}
-      {{- with .Values.affinity }}
+      {{- with include "loopguard.affinity" . | fromYaml }}
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -96,6 +99,9 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
+            {{- with $snapshot }}
+            - {name: loopguard-snapshot, mountPath: {{ . }}}
+            {{- end }}
             {{- if .Values.customConfigMap }}
             - {name: custom, mountPath: /etc/coredns/custom, readOnly: true}
             {{- end }}
@@ -113,6 +119,10 @@ spec:
               {{- with .Values.configSources }}
               {{- toYaml . | nindent 14 }}
               {{- end }}
+        {{- if $snapshot }}
+        - name: loopguard-snapshot
+          emptyDir: {sizeLimit: 128Mi}
+        {{- end }}
         {{- with .Values.customConfigMap }}
         - name: custom
           configMap: {name: {{ quote . }}, optional: true}
