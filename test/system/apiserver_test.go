@@ -113,6 +113,7 @@ type front struct {
 	url     string
 	server  *http.Server
 	status  atomic.Int32             // if set, the answer to every request
+	terse   atomic.Bool              // gives that no Retry-After
 	frozen  atomic.Bool              // swallows the data of open watches
 	unended atomic.Bool              // spoils the bookmark that closes a streaming list
 	expired atomic.Pointer[sync.Map] // see expireWatches
@@ -168,7 +169,9 @@ func (a *apiServer) front(t *testing.T, cert h.Cert, inspect func(*http.Request)
 			f.inspect(r)
 		}
 		if status := int(f.status.Load()); status != 0 {
-			w.Header().Set("Retry-After", "1")
+			if !f.terse.Load() {
+				w.Header().Set("Retry-After", "1")
+			}
 			w.WriteHeader(status)
 			return
 		}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -150,6 +151,29 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 				require.NoError(t, f.server.Close())
 				r.awaitState("stale", backoff)
 				r.awaitCause("stale", "services", "refused", "connection refused")
+			},
+			"the end of a black hole": func(t *testing.T) {
+				f := api.front(t, api.Serving, nil)
+				restore := f.drop(t, "")
+				r := startReplica(t, f.url, ca, token, "") // which takes 5 s
+				time.Sleep(14 * time.Second)               // from here the kernel would be silent until the dial's limit of 30 s
+				restore()
+				r.awaitState("synced", 8*time.Second)
+			},
+			"no added requests to a server that answers with errors": func(t *testing.T) {
+				var requests [4]atomic.Int32
+				for i := range requests {
+					f, s := api.front(t, api.Serving, func(*http.Request) { requests[i].Add(1) }), h.NewServer(t)
+					f.terse.Store(true)
+					f.status.Store([]int32{http.StatusTooManyRequests, http.StatusServiceUnavailable}[i%2])
+					s.Binary = []string{h.Stock(t), h.Ours(t)}[i/2]
+					s.Launch(s.Block(".", "kubernetes cluster.local {\nkubeconfig %s\n}\nloop", h.Kubeconfig(t, f.url, ca, token)))
+				}
+				time.Sleep(35 * time.Second)
+				for i := range requests {
+					require.Positive(t, requests[i].Load())
+					require.LessOrEqual(t, requests[i].Load(), int32(3*2*6), "3 resources, a watch and a list, and client-go's 6 rounds in its first 50 s")
+				}
 			},
 			"server errors": func(t *testing.T) {
 				r, f := synced(t, token)
@@ -308,14 +332,14 @@ func TestAPIServerRestart(t *testing.T) {
 		api.Stop()
 		time.Sleep(14 * time.Second) // long enough for client-go's next attempt to fall after the grace period
 		nft(t, "table ip restart { chain output { type nat hook output priority -100; tcp dport "+apiPort+" redirect to :6444; }; }")
-		ip := api.addService("after-restart")
-		// Past the grace period. After 75 s an alarm would be true, and client-go can take that long to catch up.
-		time.Sleep(time.Until(began.Add(40 * time.Second)))
+		ip, back := api.addService("after-restart"), time.Now()
+		// client-go by itself would by now wait up to 26 s, and then again before it lists.
+		for _, r := range watchers {
+			r.awaitService("after-restart", ip, max(time.Second, time.Until(back.Add(10*time.Second))))
+		}
+		time.Sleep(time.Until(began.Add(25 * time.Second))) // past the grace period
 		for _, r := range watchers {
 			r.requireNoAlarm()
-		}
-		for _, r := range watchers {
-			r.awaitService("after-restart", ip, 3*time.Minute)
 		}
 	})
 }

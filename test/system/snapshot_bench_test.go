@@ -30,7 +30,7 @@ func TestBenchSnapshot(t *testing.T) {
 	h.Isolated(t, func(t *testing.T) {
 		api := startAPIServer(t)
 		env, services, endpoints := api.enterPod(api.account("coredns", coreRule, sliceRule)), 0, 0
-		for _, size := range []struct{ services, endpoints int }{{1000, 10_000}, {10_000, 145_000}} {
+		for _, size := range []struct{ services, endpoints, copies int }{{1000, 10_000, 5}, {10_000, 145_000, 1}} {
 			api.addServices(services, size.services, (size.endpoints-endpoints)/(size.services-services))
 			services, endpoints = size.services, size.endpoints
 
@@ -38,17 +38,18 @@ func TestBenchSnapshot(t *testing.T) {
 			names := []string{"stock", "no snapshot", "saving", "restarted"}
 			// With no wait at start, the time to the first answer is that of the load.
 			const body = "kubernetes cluster.local {\nstartup_timeout 1ms\n}\nloop"
-			all := make([]replica, len(names))
+			all := make([]replica, len(names)*size.copies) // the kinds in turn
 			for i := range all {
 				s := h.NewServer(t)
-				if s.Env = env; i == stock {
+				if s.Env = env; i%4 == stock {
 					s.Binary = h.Stock(t)
-				} else if i >= saving {
+				} else if i%4 >= saving {
 					s.Env = append([]string{"LOOPGUARD_SNAPSHOT=" + s.Dir}, env...)
 				}
 				all[i] = replica{Server: s.Serve(body), t: t}
 			}
-			catchUp := func(name string) (took [4]float64) {
+			catchUp := func(name string) []float64 {
+				took := make([]float64, len(all))
 				var waiting sync.WaitGroup
 				began, ip := time.Now(), api.addService(name)
 				for i, r := range all {
@@ -61,7 +62,7 @@ func TestBenchSnapshot(t *testing.T) {
 			time.Sleep(15 * time.Second)
 
 			const churning = 2 * time.Minute
-			var share [4]float64
+			share := make([]float64, len(all))
 			for i, r := range all {
 				share[i] = cpuMicroseconds(t, r.Server)
 			}
@@ -71,27 +72,39 @@ func TestBenchSnapshot(t *testing.T) {
 			}
 
 			api.Stop()
-			r := all[restarted]
-			r.Stop()
-			began := time.Now()
-			r.Launch(r.Block(".", body))
-			r.awaitService("kubernetes", "10.96.0.1", h.Patience)
-			loaded := time.Since(began)
-			file, err := os.Stat(r.Dir + "/kubernetes.cluster.local.json.gz")
+			var loads []float64
+			for i := restarted; i < len(all); i += 4 {
+				r := all[i]
+				r.Stop()
+				began := time.Now()
+				r.Launch(r.Block(".", body))
+				r.awaitService("kubernetes", "10.96.0.1", h.Patience)
+				loads = append(loads, time.Since(began).Seconds())
+			}
+			file, err := os.Stat(all[restarted].Dir + "/kubernetes.cluster.local.json.gz")
 			require.NoError(t, err)
-			holding, _ := ownMiB(t, r.Server)
-			t.Logf("%d Services, %d endpoints: a file of %d KiB, and the first answer %.2f s after a start, with %d MiB", services, endpoints, file.Size()>>10, loaded.Seconds(), holding)
+			t.Logf("%d Services, %d endpoints: a file of %d KiB; seconds from a start to the first answer %s", services, endpoints, file.Size()>>10, spread(loads))
 
 			time.Sleep(time.Minute) // client-go's backoff reaches its limit
 			api.Start()
 			took := catchUp(fmt.Sprint("after-", services))
 			api.churn(services, time.Minute)
-			_, stockPeak := ownMiB(t, all[stock].Server)
+			peaks := make([]float64, len(all))
 			for i, r := range all {
 				_, peak := ownMiB(t, r.Server)
-				t.Logf("%12s: %.2f%% of a core under churn (%+.2f beside no snapshot), caught up %.1f s after the API was ready, peak %d MiB (%.2f of stock)",
-					names[i], share[i], share[i]-share[without], took[i], peak, float64(peak)/float64(stockPeak))
+				peaks[i] = float64(peak)
 				r.Stop()
+			}
+			of := func(kind int, values []float64) (some []float64) {
+				for i := kind; i < len(values); i += 4 {
+					some = append(some, values[i])
+				}
+				return some
+			}
+			for kind, name := range names {
+				t.Logf("%12s: %% of a core under churn %s, %+.2f beside no snapshot; seconds to catch up %s; peak MiB %s, %.2f of stock",
+					name, spread(of(kind, share)), median(of(kind, share))-median(of(without, share)), spread(of(kind, took)),
+					spread(of(kind, peaks)), median(of(kind, peaks))/median(of(stock, peaks)))
 			}
 		}
 	})

@@ -5,12 +5,10 @@ package system
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -207,24 +205,6 @@ func TestSnapshot(t *testing.T) {
 				require.Equal(t, h.NXDomain, askName(other.Addr, apiName))
 				require.EqualValues(t, "10.244.1.1", askName(other.Addr, "db-0.db.shop.svc.cluster.local"))
 				require.False(t, s.isReady())
-			},
-			"no more requests than stock to a server that answers with errors": func(t *testing.T) {
-				for _, status := range []int32{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
-					var requests [2]atomic.Int32
-					var servers []*h.Server
-					for i, binary := range []string{h.Stock(t), h.Ours(t)} {
-						f, s := api.front(t, api.Serving, func(*http.Request) { requests[i].Add(1) }), h.NewServer(t)
-						f.status.Store(status)
-						s.Binary, s.Env = binary, []string{"LOOPGUARD_SNAPSHOT=" + t.TempDir()}
-						servers = append(servers, s.Launch(s.Block(".", "kubernetes cluster.local {\nkubeconfig %s\n}\nloop", h.Kubeconfig(t, f.url, api.Serving.File, token))))
-					}
-					h.Eventually(t, "stock's requests", func() bool { return requests[0].Load() >= 33 }) // then its first backoff begins
-					time.Sleep(5 * time.Second)
-					require.InEpsilon(t, requests[0].Load(), requests[1].Load(), 0.25, "the two are not in step")
-					for _, s := range servers {
-						s.Stop()
-					}
-				}
 			},
 		}
 

@@ -97,13 +97,20 @@ func importRecord(s *object.ServiceImport) record {
 }
 
 func (c capture) endpointsRecord(e *object.Endpoints) record {
-	subset, zones := e.Subsets[0], *zonesOf(e) // an EndpointSlice makes exactly one
-	return record{Kind: kindEndpoints, Namespace: e.Namespace, Name: strings.TrimSuffix(e.Index, "."+e.Namespace),
-		Ports: convert(subset.Ports, func(p object.EndpointPort) port { return port{p.Name, p.Protocol, p.Port} }),
-		Addresses: convert(subset.Addresses, func(a object.EndpointAddress) address {
-			if !c.podNames {
-				a.TargetRefName = "" // most of the size
-			}
-			return address{a.IP, a.Hostname, a.TargetRefName, zones[a.IP]}
-		})}
+	subset := e.Subsets[0] // an EndpointSlice makes exactly one, whose addresses are IndexIP
+	r := record{Kind: kindEndpoints, Namespace: e.Namespace, Name: strings.TrimSuffix(e.Index, "."+e.Namespace), IPs: e.IndexIP, Zones: *zonesOf(e),
+		Ports:     convert(subset.Ports, func(p object.EndpointPort) port { return port{p.Name, p.Protocol, p.Port} }),
+		Hostnames: column(subset.Addresses, func(a object.EndpointAddress) string { return a.Hostname })}
+	if c.podNames { // they would be most of the size
+		r.Pods = column(subset.Addresses, func(a object.EndpointAddress) string { return a.TargetRefName })
+	}
+	return r
+}
+
+// column returns a field of each address, or nil if none has it.
+func column(addresses []object.EndpointAddress, field func(object.EndpointAddress) string) []string {
+	if !slices.ContainsFunc(addresses, func(a object.EndpointAddress) bool { return field(a) != "" }) {
+		return nil
+	}
+	return convert(addresses, field)
 }

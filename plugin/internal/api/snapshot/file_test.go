@@ -110,6 +110,7 @@ func TestBadFiles(t *testing.T) {
 		"large":           {whole + strings.Repeat("\x00", maxBytes), origin, "larger than the limit of 64 MiB"},
 		"a long line":     {zipped(text + strings.Repeat(" ", maxLine) + "\n"), origin, "it is damaged at line"},
 		"no cluster IP":   {zipped(text + `{"kind": "service"}`), origin, "it is damaged at line"},
+		"spare names":     {zipped(text + `{"kind": "endpoints", "hostnames": ["a"]}`), origin, "it is damaged at line"},
 		"another CA":      {whole, originOf("https://10.96.0.1:443", "another CA", version1Options), "from another cluster"},
 		"another address": {whole, originOf("https://10.43.0.1:443", "a CA", version1Options), "from another cluster"},
 		"other options":   {whole, originOf("https://10.96.0.1:443", "a CA", "labels a=b"), `other kubernetes options ("endpoint_pod_names; multicluster`},

@@ -45,29 +45,27 @@ const (
 
 // record has only what a response can depend on.
 type record struct {
-	Kind         string    `json:"kind"`
-	Namespace    string    `json:"namespace"`
-	Name         string    `json:"name,omitempty"`
-	Type         string    `json:"type,omitempty"`
-	ClusterIPs   []string  `json:"clusterIPs,omitempty"`
-	ExternalIPs  []string  `json:"externalIPs,omitempty"`
-	ExternalName string    `json:"externalName,omitempty"`
-	Ports        []port    `json:"ports,omitempty"`
-	Addresses    []address `json:"addresses,omitempty"`
-	Cluster      string    `json:"cluster,omitempty"`
+	Kind         string   `json:"kind"`
+	Namespace    string   `json:"namespace"`
+	Name         string   `json:"name,omitempty"`
+	Type         string   `json:"type,omitempty"`
+	ClusterIPs   []string `json:"clusterIPs,omitempty"`
+	ExternalIPs  []string `json:"externalIPs,omitempty"`
+	ExternalName string   `json:"externalName,omitempty"`
+	Ports        []port   `json:"ports,omitempty"`
+
+	// Of endpoints. Hostnames and Pods are empty, or have one for each of IPs: an object for each address would double the time.
+	IPs       []string          `json:"ips,omitempty"`
+	Hostnames []string          `json:"hostnames,omitempty"`
+	Pods      []string          `json:"pods,omitempty"`
+	Zones     map[string]string `json:"zones,omitempty"` // by address
+	Cluster   string            `json:"cluster,omitempty"`
 }
 
 type port struct {
 	Name     string `json:"name,omitempty"`
 	Protocol string `json:"protocol,omitempty"`
 	Port     int32  `json:"port"`
-}
-
-type address struct {
-	IP       string `json:"ip"`
-	Hostname string `json:"hostname,omitempty"`
-	Pod      string `json:"pod,omitempty"`
-	Zone     string `json:"zone,omitempty"`
 }
 
 // limited refuses to write what decode would refuse to read.
@@ -93,8 +91,9 @@ func encode(w io.Writer, head header, records iter.Seq[record]) error {
 	if err := lines.Encode(head); err != nil {
 		return err
 	}
-	for r := range records {
-		if err := lines.Encode(r); err != nil {
+	var r record // one for all, which spares the garbage
+	for r = range records {
+		if err := lines.Encode(&r); err != nil {
 			return err
 		}
 	}
@@ -153,5 +152,6 @@ func decodeLines(text io.Reader, origin Origin) (*index, error) {
 	if lines.Err() != nil {
 		return nil, fmt.Errorf("%w at line %d", errDamaged, number)
 	}
+	data.sort()
 	return data, nil
 }

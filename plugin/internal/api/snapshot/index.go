@@ -2,9 +2,9 @@ package snapshot
 
 import (
 	"errors"
-	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/coredns/coredns/plugin/kubernetes"
 	"github.com/coredns/coredns/plugin/kubernetes/object"
@@ -14,15 +14,33 @@ import (
 
 var errNoNamespace = errors.New("namespace not found")
 
-type table[T any] map[string][]*T
+// table is a sorted list, which takes a third of a map's memory while the real sync needs it most.
+type table[T any] []entry[T]
 
-func (t table[T]) put(value *T, keys ...string) {
-	for _, key := range keys {
-		t[key] = append(t[key], value)
+type entry[T any] struct {
+	key   string
+	value *T
+}
+
+func (t *table[T]) put(value *T, keys ...string) {
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		*t = append(*t, entry[T]{key, value})
 	}
 }
 
-func (t table[T]) all() []*T { return slices.Concat(slices.Collect(maps.Values(t))...) }
+func (t table[T]) sort() {
+	slices.SortFunc(t, func(a, b entry[T]) int { return strings.Compare(a.key, b.key) })
+}
+
+func (t table[T]) get(key string) (values []*T) {
+	i, _ := slices.BinarySearchFunc(t, key, func(e entry[T], key string) int { return strings.Compare(e.key, key) })
+	for ; i < len(t) && t[i].key == key; i++ {
+		values = append(values, t[i].value)
+	}
+	return values
+}
+
+func (t table[T]) all() []*T { return convert(t, func(e entry[T]) *T { return e.value }) }
 
 // index has a file's records as the kubernetes plugin's objects. It does not change once it is in use.
 type index struct {
@@ -35,11 +53,13 @@ type index struct {
 }
 
 func newIndex(serials [3]int64) *index {
-	return &index{
-		serials: serials, namespaces: map[string]*object.Namespace{},
-		services: table[object.Service]{}, byClusterIP: table[object.Service]{}, byExternalIP: table[object.Service]{},
-		endpoints: table[object.Endpoints]{}, byAddress: table[object.Endpoints]{},
-		imports: table[object.ServiceImport]{}, importEndpoints: table[object.MultiClusterEndpoints]{},
+	return &index{serials: serials, namespaces: map[string]*object.Namespace{}}
+}
+
+// sort must follow the last add.
+func (x *index) sort() {
+	for _, sort := range []func(){x.services.sort, x.byClusterIP.sort, x.byExternalIP.sort, x.endpoints.sort, x.byAddress.sort, x.imports.sort, x.importEndpoints.sort} {
+		sort()
 	}
 }
 
@@ -47,6 +67,8 @@ func newIndex(serials [3]int64) *index {
 func (x *index) add(r record) bool {
 	key := object.ServiceKey(r.Name, r.Namespace)
 	switch {
+	case len(r.Hostnames) > len(r.IPs), len(r.Pods) > len(r.IPs):
+		return false
 	case r.Kind == kindNamespace:
 		x.namespaces[r.Namespace] = &object.Namespace{Name: r.Namespace}
 	case r.Kind == kindService && len(r.ClusterIPs) > 0: // the plugin reads the first without looking
@@ -56,12 +78,12 @@ func (x *index) add(r record) bool {
 				return corev1.ServicePort{Name: p.Name, Protocol: corev1.Protocol(p.Protocol), Port: p.Port}
 			})}
 		x.services.put(s, key)
-		x.byClusterIP.put(s, distinct(s.ClusterIPs)...)
-		x.byExternalIP.put(s, distinct(s.ExternalIPs)...)
+		x.byClusterIP.put(s, s.ClusterIPs...)
+		x.byExternalIP.put(s, s.ExternalIPs...)
 	case r.Kind == kindEndpoints:
 		e := r.endpoints(key)
 		x.endpoints.put(e, key)
-		x.byAddress.put(e, distinct(convert(r.Addresses, func(a address) string { return a.IP }))...)
+		x.byAddress.put(e, r.IPs...)
 	case r.Kind == kindImport:
 		x.imports.put(&object.ServiceImport{Name: r.Name, Namespace: r.Namespace, Index: key, Type: mcs.ServiceImportType(r.Type), ClusterIPs: r.ClusterIPs,
 			Ports: convert(r.Ports, func(p port) mcs.ServicePort {
@@ -76,23 +98,20 @@ func (x *index) add(r record) bool {
 }
 
 func (r record) endpoints(key string) *object.Endpoints {
-	e := &object.Endpoints{Namespace: r.Namespace, Index: key, Subsets: []object.EndpointSubset{{
-		Addresses: convert(r.Addresses, func(a address) object.EndpointAddress {
-			return object.EndpointAddress{IP: a.IP, Hostname: a.Hostname, TargetRefName: a.Pod}
-		}),
+	addresses := convert(r.IPs, func(ip string) object.EndpointAddress { return object.EndpointAddress{IP: ip} })
+	for i, hostname := range r.Hostnames {
+		addresses[i].Hostname = hostname
+	}
+	for i, pod := range r.Pods {
+		addresses[i].TargetRefName = pod
+	}
+	e := &object.Endpoints{Namespace: r.Namespace, Index: key, IndexIP: r.IPs, Subsets: []object.EndpointSubset{{
+		Addresses: addresses,
 		Ports: convert(r.Ports, func(p port) object.EndpointPort {
 			return object.EndpointPort{Name: p.Name, Protocol: p.Protocol, Port: p.Port}
 		}),
 	}}}
-	zones := zonesOf(e)
-	for _, a := range r.Addresses {
-		if a.Zone != "" {
-			if *zones == nil {
-				*zones = map[string]string{}
-			}
-			(*zones)[a.IP] = a.Zone
-		}
-	}
+	*zonesOf(e) = r.Zones
 	return e
 }
 
@@ -112,18 +131,18 @@ func convert[From, To any](from []From, one func(From) To) []To {
 	return to
 }
 
-func distinct(keys []string) []string { return slices.Compact(slices.Sorted(slices.Values(keys))) }
-
-func (x *index) ServiceList() []*object.Service                       { return x.services.all() }
-func (x *index) SvcIndex(key string) []*object.Service                { return x.services[key] }
-func (x *index) SvcIndexReverse(ip string) []*object.Service          { return x.byClusterIP[ip] }
-func (x *index) SvcExtIndexReverse(ip string) []*object.Service       { return x.byExternalIP[ip] }
-func (x *index) EpIndex(key string) []*object.Endpoints               { return x.endpoints[key] }
-func (x *index) EpIndexReverse(ip string) []*object.Endpoints         { return x.byAddress[ip] }
-func (x *index) ServiceImportList() []*object.ServiceImport           { return x.imports.all() }
-func (x *index) SvcImportIndex(key string) []*object.ServiceImport    { return x.imports[key] }
-func (x *index) McEpIndex(key string) []*object.MultiClusterEndpoints { return x.importEndpoints[key] }
-func (x *index) Modified(mode kubernetes.ModifiedMode) int64          { return x.serials[mode] }
+func (x *index) ServiceList() []*object.Service                    { return x.services.all() }
+func (x *index) SvcIndex(key string) []*object.Service             { return x.services.get(key) }
+func (x *index) SvcIndexReverse(ip string) []*object.Service       { return x.byClusterIP.get(ip) }
+func (x *index) SvcExtIndexReverse(ip string) []*object.Service    { return x.byExternalIP.get(ip) }
+func (x *index) EpIndex(key string) []*object.Endpoints            { return x.endpoints.get(key) }
+func (x *index) EpIndexReverse(ip string) []*object.Endpoints      { return x.byAddress.get(ip) }
+func (x *index) ServiceImportList() []*object.ServiceImport        { return x.imports.all() }
+func (x *index) SvcImportIndex(key string) []*object.ServiceImport { return x.imports.get(key) }
+func (x *index) McEpIndex(key string) []*object.MultiClusterEndpoints {
+	return x.importEndpoints.get(key)
+}
+func (x *index) Modified(mode kubernetes.ModifiedMode) int64 { return x.serials[mode] }
 
 func (x *index) GetNamespaceByName(name string) (*object.Namespace, error) {
 	if namespace := x.namespaces[name]; namespace != nil {
