@@ -60,7 +60,7 @@ fuzz: ## Run every fuzz target for FUZZ_TIME
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
 			go test $(GO_FLAGS) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) $$(dirname $$file); done; done
 
-bench: ## Speed and memory beside stock CoreDNS, about 22 minutes (root)
+bench: ## Speed and memory beside stock CoreDNS, about 35 minutes (root)
 	go test $(GO_FLAGS) -run '^$$' -bench . -count 3 ./plugin/internal/guard
 	go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 60m -v -run '^TestBench' ./test/system
 

@@ -156,7 +156,7 @@ func TestAPIFaultsAfterSync(t *testing.T) {
 				f := api.front(t, api.Serving, nil)
 				restore := f.drop(t, "")
 				r := startReplica(t, f.url, ca, token, "") // which takes 5 s
-				time.Sleep(14 * time.Second)               // from here the kernel would be silent until the dial's limit of 30 s
+				time.Sleep(16 * time.Second)               // from here the kernel would be silent until the dial's limit of 30 s
 				restore()
 				r.awaitState("synced", 8*time.Second)
 			},
