@@ -58,7 +58,7 @@ FUZZ_TIME ?= 10s
 fuzz: ## Run every fuzz target for FUZZ_TIME
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
-			go test $(GO_FLAGS) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) $$(dirname $$file); done; done
+			go test $(GO_FLAGS) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x $$(dirname $$file); done; done
 
 bench: ## Speed and memory beside stock CoreDNS, about 35 minutes (root)
 	go test $(GO_FLAGS) -run '^$$' -bench . -count 3 ./plugin/internal/guard

@@ -177,7 +177,11 @@ func TestOnlyAChangeIsWritten(t *testing.T) {
 
 // FuzzLoad requires that the kubernetes plugin can answer from whatever is accepted.
 func FuzzLoad(f *testing.F) {
-	f.Add(unzipped(f, version1))
+	head, records, _ := strings.Cut(unzipped(f, version1), "\n")
+	for line := range strings.Lines(records) {
+		f.Add(head + "\n" + `{"kind":"namespace","namespace":"shop"}` + "\n" + line)
+	}
+	f.Add(head + "\n" + records)
 	f.Add(string(read(f, version1)))
 	f.Fuzz(func(t *testing.T, content string) {
 		_, _ = decode(strings.NewReader(content), origin)
