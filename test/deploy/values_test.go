@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,7 +86,9 @@ func TestAddingToTheCorefile(t *testing.T) {
 	objects := byName(t, manifests)
 	assert.Contains(t, corefileOf(t, objects), "    log\n    hosts {\n      192.0.2.1 a.test\n      fallthrough\n    }\n    import /etc/coredns/custom/*.override\n    forward .")
 	assert.Contains(t, corefileOf(t, objects), "}\nimport /etc/coredns/custom/*.server")
-	assert.Equal(t, "coredns-custom", replicaSpec(t, objects).Volumes[1].ConfigMap.Name)
+	assert.True(t, slices.ContainsFunc(replicaSpec(t, objects).Volumes, func(v corev1.Volume) bool {
+		return v.ConfigMap != nil && v.ConfigMap.Name == "coredns-custom"
+	}))
 
 	// check finds the Corefile in the chart's output.
 	run(t, harness.KubectlPlugin(t), "check", writeFile(t, "good.yaml", manifests))
