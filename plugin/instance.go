@@ -51,6 +51,10 @@ func newInstance(load *host.Load, previous host.Owner) host.Owner {
 }
 
 func (inst *instance) Wire() error {
+	// First, so that it runs after a block's entrance has grown the stack.
+	for index := range inst.load.Blocks {
+		inst.load.Block(index).Prepend(func(next coreplugin.Handler) coreplugin.Handler { return counter{floods(), next} })
+	}
 	for _, index := range slices.Sorted(maps.Keys(inst.blocks)) {
 		if err := inst.blocks[index].wire(inst); err != nil {
 			return coreplugin.Error(name, err)
@@ -65,9 +69,11 @@ func (inst *instance) Listening() {
 		b.guard.Listening()
 		b.api.shareWithEvents()
 	}
+	floods().start(inst)
 }
 
 func (inst *instance) Stop() {
+	floods().stop(inst)
 	for _, b := range inst.blocks {
 		b.stop()
 	}

@@ -9,6 +9,16 @@ import (
 	"github.com/loopguard/loopguard/internal/advice"
 )
 
+// listenerOf returns the address in a server label.
+func listenerOf(server string) netip.AddrPort {
+	_, address, _ := strings.Cut(server, "://")
+	if strings.HasPrefix(address, ":") {
+		address = "0.0.0.0" + address
+	}
+	listener, _ := netip.ParseAddrPort(address)
+	return listener
+}
+
 // surroundings describes a block with these listeners, for the choice of a fix.
 func surroundings(servers []string) advice.Surroundings {
 	var around advice.Surroundings
@@ -17,11 +27,7 @@ func surroundings(servers []string) advice.Surroundings {
 		around.Place = advice.Elsewhere
 	}
 	for _, server := range servers {
-		_, address, _ := strings.Cut(server, "://")
-		if strings.HasPrefix(address, ":") {
-			address = "0.0.0.0" + address
-		}
-		listener, _ := netip.ParseAddrPort(address)
+		listener := listenerOf(server)
 		if around.Listeners = append(around.Listeners, listener); !listener.Addr().IsUnspecified() {
 			around.Own = append(around.Own, listener.Addr())
 			continue

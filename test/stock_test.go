@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -129,4 +130,15 @@ func TestStandbySeesNoName(t *testing.T) {
 			})
 		})
 	}
+}
+
+// This is why the chart has no shed. Once CoreDNS has changed it, measure shed again: see docs/floods.md.
+func TestShedAnswersNothingDuringLameduck(t *testing.T) {
+	h.BesideStock(t, func(t *testing.T, s *h.Server) {
+		s.Serve("shed\nhealth %s {\nlameduck 1m\n}\nloop\nforward . %s", h.FreeAddr(t), upstream(t, h.Primary))
+		require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"))
+		require.NoError(t, s.Signal(syscall.SIGTERM))
+		s.AwaitLine("lameduck mode")
+		require.Nil(t, h.Exchange(s.Addr, h.Query("example.org", dns.TypeA), time.Second))
+	})
 }

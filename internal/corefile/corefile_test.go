@@ -42,6 +42,19 @@ func TestResend(t *testing.T) {
 	require.ErrorContains(t, err, "Corefile:3 - write resend off")
 }
 
+func TestFairShare(t *testing.T) {
+	parse := parserWith(t, FairShareEnv)
+	for input, want := range map[[2]string]bool{{"loop", ""}: false, {"loop", " True\r\n"}: true, {"loopguard { fair_share }", "false"}: true} {
+		block, err := parse(input[0], input[1])
+		require.NoError(t, err)
+		require.Equal(t, want, block.Guard.FairShare, input)
+	}
+	_, err := parse("loopguard {\nfair_share 100\n}", "")
+	require.ErrorContains(t, err, "Corefile:3 - fair_share takes no value")
+	_, err = parse("loop", "100")
+	require.ErrorContains(t, err, FairShareEnv)
+}
+
 func TestServeStale(t *testing.T) {
 	parse := parserWith(t, ServeStaleEnv)
 	for input, want := range map[[2]string]time.Duration{

@@ -15,13 +15,14 @@ const (
 	CoalesceEnv         = "LOOPGUARD_COALESCE"
 	ResendEnv           = "LOOPGUARD_RESEND"
 	ServeStaleEnv       = "LOOPGUARD_SERVE_STALE"
+	FairShareEnv        = "LOOPGUARD_FAIR_SHARE"
 	APIFallbackEnv      = "LOOPGUARD_API_FALLBACK"
 	SnapshotEnv         = "LOOPGUARD_SNAPSHOT"
 	EventsEnv           = "LOOPGUARD_EVENTS"
 )
 
 // Variables lists them all.
-var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, CoalesceEnv, APIFallbackEnv, SnapshotEnv, EventsEnv}
+var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, FairShareEnv, CoalesceEnv, APIFallbackEnv, SnapshotEnv, EventsEnv}
 
 // switches has false as well as off, which YAML turns into it.
 var switches = map[string]bool{"on": true, "true": true, "off": false, "false": false}
@@ -33,13 +34,14 @@ func (b *Block) adoptEnv(getenv func(string) string) error {
 	whenDown, whenDownErr := envSwitch(getenv, FallbackWhenDownEnv, "true")
 	events, eventsErr := envSwitch(getenv, EventsEnv, "true")
 	hostResolvers, hostErr := envSwitch(getenv, HostResolversEnv, "true")
+	fairShare, fairShareErr := envSwitch(getenv, FairShareEnv, "true")
 	g.Coalesce, g.FallbackWhenDown, g.Events = g.Coalesce && !noCoalesce, g.FallbackWhenDown || whenDown, g.Events || events
-	g.Resend = g.Resend && !noResend
+	g.Resend, g.FairShare = g.Resend && !noResend, g.FairShare || fairShare
 	if hostResolvers && g.HostResolvers == nil && b.isRoot() {
 		g.HostResolvers = hostResolverFiles(Position{File: HostResolversEnv})
 	}
 	return cmp.Or(b.adoptEnvFallback(envList(getenv(FallbackEnv))), g.adoptEnvAPIFallback(envList(getenv(APIFallbackEnv))),
-		g.adoptEnvServeStale(getenv(ServeStaleEnv)), g.adoptEnvSnapshot(getenv(SnapshotEnv)), coalesceErr, resendErr, whenDownErr, eventsErr, hostErr)
+		g.adoptEnvServeStale(getenv(ServeStaleEnv)), g.adoptEnvSnapshot(getenv(SnapshotEnv)), coalesceErr, resendErr, whenDownErr, eventsErr, hostErr, fairShareErr)
 }
 
 // envSwitch reports whether a variable says what changed does, rather than the default.

@@ -30,6 +30,7 @@ type Guard struct {
 	Coalesce         bool
 	Resend           bool
 	ServeStale       ServeStale
+	FairShare        bool
 	Events           bool
 }
 
@@ -117,6 +118,11 @@ func (g *Guard) apply(o Option) error {
 			return newError(o.Position, "events takes no value", "remove the value, or leave the line out to turn Events off")
 		}
 		g.Events = true
+	case "fair_share":
+		if len(o.Args) > 0 {
+			return newError(o.Position, "fair_share takes no value", "remove the value, since it finds the rate itself, or leave the line out to turn it off")
+		}
+		g.FairShare = true
 	case "coalesce":
 		if !slices.Equal(o.Args, []string{"off"}) {
 			return &Error{Position: o.Position, Fix: "write coalesce off, or leave the line out to have copies of a query share an answer"}
@@ -131,7 +137,7 @@ func (g *Guard) apply(o Option) error {
 		return g.ServeStale.set(strings.Join(o.Args, " "), o.Position)
 	default:
 		return newError(o.Position, fmt.Sprintf("unknown option %q", o.Name),
-			"use fallback, fallback_for, host_resolvers, fallback_when_down, serve_stale, resend, interval, allow_plaintext, coalesce, api_sync, api_fallback, snapshot or events")
+			"use fallback, fallback_for, host_resolvers, fallback_when_down, serve_stale, resend, fair_share, interval, allow_plaintext, coalesce, api_sync, api_fallback, snapshot or events")
 	}
 	return nil
 }

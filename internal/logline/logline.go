@@ -20,6 +20,7 @@ const (
 	UpstreamDown   Code = "upstream-down"
 	UpstreamLossy  Code = "upstream-lossy"
 	NoUpstream     Code = "no-upstream"
+	Overload       Code = "overload"
 	LoopLimit      Code = "loop-limit"
 	CannotProbe    Code = "cannot-probe"
 	NotApplied     Code = "not-applied"
@@ -50,6 +51,12 @@ func Role(isFallback bool) string {
 	}
 	return "upstream"
 }
+
+// The values of an overload's field reason.
+const (
+	OverloadSlots  = "max_concurrent"
+	OverloadSocket = "socket"
+)
 
 // OwnWayOut is the value of the field cause where all of a forward's upstreams and fallbacks are silent.
 const OwnWayOut = "own-way-out"

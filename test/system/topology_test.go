@@ -71,7 +71,7 @@ var middleBoxes = map[string]func(t *testing.T, to string){
 
 func startUnbound(t *testing.T, to, options string) { startUnboundAt(t, middle, options, to) }
 
-func startUnboundAt(t *testing.T, ip, options string, to ...string) {
+func startUnboundAt(t *testing.T, ip, options string, to ...string) *h.Process {
 	h.NeedTools(t, "unbound")
 	dir := t.TempDir()
 	config := h.WriteFile(t, dir, "unbound.conf", fmt.Sprintf(`server:
@@ -90,8 +90,8 @@ func startUnboundAt(t *testing.T, ip, options string, to ...string) {
 		name: "."
 		forward-addr: %s
 	`, ip, dir, options, strings.Join(to, "\nforward-addr: ")))
-	h.Spawn(t, exec.Command("unbound", "-d", "-c", config))
-	awaitListener(t, ip)
+	defer awaitListener(t, ip)
+	return h.Spawn(t, exec.Command("unbound", "-d", "-c", config))
 }
 
 func nft(t *testing.T, script string) {

@@ -143,6 +143,16 @@ func (g *Guard) Files() (files map[string]targets.File) {
 	return files
 }
 
+// Shortages returns, for each of the block's forwards, what max_concurrent has refused since the last call.
+func (g *Guard) Shortages() (all []report.Shortage) {
+	for i, plan := range g.pool.Routing().Plans {
+		if plan.Options.MaxConcurrent > 0 {
+			all = append(all, g.Reporter.OfSlots(plan.Forward, g.forwards[i].Shortage()))
+		}
+	}
+	return all
+}
+
 // post gives run an event, unless it is busy.
 func (g *Guard) post(event func(now time.Time)) {
 	select {

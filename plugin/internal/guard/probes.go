@@ -7,7 +7,7 @@ import (
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
-	"github.com/loopguard/loopguard/plugin/internal/forwarding/exchange"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
 	"github.com/loopguard/loopguard/plugin/internal/loops/probe"
 	"github.com/loopguard/loopguard/plugin/internal/loops/verdict"
@@ -19,7 +19,7 @@ func (g *Guard) answerProbe(w dns.ResponseWriter, r *dns.Msg) *dns.Msg {
 	if !isProbe || r.Question[0].Qclass != dns.ClassINET {
 		return nil
 	}
-	arrival := detect.Arrival{Name: name, Type: r.Question[0].Qtype, TCP: (&request.Request{W: w}).Proto() == "tcp", From: exchange.ClientOf(w)}
+	arrival := detect.Arrival{Name: name, Type: r.Question[0].Qtype, TCP: (&request.Request{W: w}).Proto() == "tcp", From: host.AddressOf(w)}
 	var handling detect.Handling
 	var relayed detect.Probe
 	g.withDetector(func(now time.Time) { handling, relayed = g.detector.Arrived(now, arrival) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net"
+	"net/netip"
 
 	"github.com/coredns/coredns/plugin/metadata"
 	"github.com/miekg/dns"
@@ -30,6 +31,14 @@ func ClientOf(ctx context.Context, w dns.ResponseWriter) Client {
 		ctx = context.WithoutCancel(ctx) // other clients may be waiting for the answer
 	}
 	return Client{ctx: ctx, local: w.LocalAddr(), remote: w.RemoteAddr()}
+}
+
+// AddressOf returns the address that a query has come from. It does not allocate.
+func AddressOf(w dns.ResponseWriter) netip.Addr {
+	if remote, ok := w.RemoteAddr().(interface{ AddrPort() netip.AddrPort }); ok {
+		return remote.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
 }
 
 // ownClient relies on forward picking UDP or TCP by the kind of its client's address: TestOwnQueriesPickTheTransport.

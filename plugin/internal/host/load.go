@@ -82,6 +82,13 @@ func LoadOf(c *caddy.Controller, newOwner func(load *Load, previous Owner) Owner
 	return load, nil
 }
 
+// Block returns the server block at an index of Blocks.
+func (l *Load) Block(index int) Block {
+	c := l.controller
+	c.ServerBlockIndex, c.ServerBlockKeyIndex, c.ServerBlockKeys = index, 0, l.Blocks[index].Keys
+	return Block{c}
+}
+
 // read finds the controller's instance by a mark in its storage, and parses its Corefile again.
 func (l *Load) read() (err error) {
 	l.controller.Set(loadKey{}, l)

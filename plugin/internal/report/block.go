@@ -32,7 +32,7 @@ type Block struct {
 
 	loops   journal[verdict.Key]
 	outages journal[verdict.Key]
-	flaps   flaps
+	flaps   flaps[verdict.Key]
 	faults  journal[string]
 	files   map[string]targets.File // as last logged
 }
@@ -41,7 +41,7 @@ type Block struct {
 func (c *Collector) AddBlock(site Site, around advice.Surroundings, out Output) *Block {
 	return &Block{
 		loopMetrics: c.addLoops(site), out: out, around: around,
-		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, flaps: flaps{}, faults: journal[string]{}, files: map[string]targets.File{},
+		loops: journal[verdict.Key]{}, outages: journal[verdict.Key]{}, flaps: flaps[verdict.Key]{}, faults: journal[string]{}, files: map[string]targets.File{},
 	}
 }
 

@@ -27,10 +27,12 @@ type fault[K comparable] struct {
 	ended logline.Line // what to say when it is over
 }
 
-// gist is what must change for a fault to be logged before its reminder. A loss or an age changes all the time.
+// gist is what must change for a fault to be logged before its reminder. A loss, an age or a share changes all the time.
 func (f fault[K]) gist() string {
 	if f.line.Get("loss") != "" || f.line.Get("age") != "" {
 		return f.ended.String()
+	} else if f.line.Code == logline.Overload {
+		return strings.Join(f.line.Fields, " ")
 	}
 	return f.line.String()
 }
@@ -72,4 +74,21 @@ func (j journal[K]) sync(out Output, faults []fault[K], now time.Time) (ended []
 	}
 	slices.SortFunc(ended, func(a, b fault[K]) int { return strings.Compare(a.ended.Text, b.ended.Text) })
 	return ended
+}
+
+// flaps keeps a fault that comes again and again to a few lines, and then two a minute. The gauge has every one.
+type flaps[K comparable] map[K]*rate.Limiter
+
+// damp returns the faults that have been logged, or may be now.
+func (f flaps[K]) damp(faults []fault[K], logged journal[K], now time.Time) []fault[K] {
+	maps.DeleteFunc(f, func(_ K, starts *rate.Limiter) bool { return starts.TokensAt(now) >= changeBurst })
+	return slices.DeleteFunc(faults, func(next fault[K]) bool {
+		if _, known := logged[next.key]; known {
+			return false
+		}
+		if f[next.key] == nil {
+			f[next.key] = rate.NewLimiter(rate.Every(changeEvery), changeBurst)
+		}
+		return !f[next.key].AllowN(now, 1)
+	})
 }

@@ -24,6 +24,7 @@ const (
 	Failed   Action = "failed"
 	Shared   Action = "shared"
 	Refused  Action = "refused"
+	Reserve  Action = "reserve"
 	Resent   Action = "resent"
 	Stale    Action = "stale"
 )
@@ -36,7 +37,7 @@ const (
 )
 
 var (
-	actions      = []Action{Fallback, Failed, Shared, Refused, Resent, Stale}
+	actions      = []Action{Fallback, Failed, Shared, Refused, Reserve, Resent, Stale}
 	probeResults = []string{looped, answered, unanswered}
 )
 

@@ -36,6 +36,7 @@ var (
 	loopsDetected   = define(prometheus.CounterValue, "loops_detected_total", "Loops proved.", "to")
 	probesTotal     = define(prometheus.CounterValue, "probes_total", "Probes sent, by result.", "to", "result")
 	queriesTotal    = define(prometheus.CounterValue, "queries_total", "Queries that loopguard changed, by action.", "action")
+	overloaded      = define(prometheus.GaugeValue, "overloaded", "1 while queries are refused or dropped for this reason.", "reason")
 	apiState        = define(prometheus.GaugeValue, "api_state", "1 for the current state of the kubernetes plugin's cache.", "zone", "state")
 	apiProblem      = define(prometheus.GaugeValue, "api_problem", "1 while the resource cannot be watched, for this reason.", "zone", "resource", "reason")
 	apiFallback     = define(prometheus.GaugeValue, "api_fallback_active", "1 while the API is reached at another address than its usual one.", "zone")

@@ -2,11 +2,8 @@ package report
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/loopguard/loopguard/internal/advice"
 	"github.com/loopguard/loopguard/internal/corefile"
@@ -87,21 +84,4 @@ func (s State) allSilent(plan *route.Plan) bool {
 	targets := plan.Targets()
 	several := slices.ContainsFunc(targets, func(t corefile.Target) bool { return t.Addr != targets[0].Addr })
 	return several && !slices.ContainsFunc(targets, func(t corefile.Target) bool { return !s.outage(plan, t).IsSilence() })
-}
-
-// flaps keeps an upstream that goes down again and again to a few lines, and then two a minute. The gauge has every outage.
-type flaps map[verdict.Key]*rate.Limiter
-
-// damp returns the faults that have been logged, or may be now.
-func (f flaps) damp(faults []fault[verdict.Key], logged journal[verdict.Key], now time.Time) []fault[verdict.Key] {
-	maps.DeleteFunc(f, func(_ verdict.Key, starts *rate.Limiter) bool { return starts.TokensAt(now) >= changeBurst })
-	return slices.DeleteFunc(faults, func(outage fault[verdict.Key]) bool {
-		if _, known := logged[outage.key]; known {
-			return false
-		}
-		if f[outage.key] == nil {
-			f[outage.key] = rate.NewLimiter(rate.Every(changeEvery), changeBurst)
-		}
-		return !f[outage.key].AllowN(now, 1)
-	})
 }

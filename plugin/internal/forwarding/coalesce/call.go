@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
+	"github.com/loopguard/loopguard/plugin/internal/overload"
 )
 
 const (
@@ -35,7 +36,8 @@ type Try struct {
 	sent   time.Time
 	to     string
 	call   *call
-	owner  *Query // nil once that has ended
+	owner  *Query        // nil once that has ended
+	slot   overload.Slot // that its end frees, unless its query still needs that
 	ended  atomic.Bool
 	result *reply.Result
 	took   time.Duration
@@ -64,7 +66,7 @@ func (g *Group) End(t *Try, result *reply.Result, took time.Duration) {
 		t.owner.open--
 	}
 	if t.owner == nil || t.owner.open > 0 {
-		g.freeSlot()
+		g.freeSlot(t.slot)
 	}
 	t.owner = nil
 	t.call.wake()

@@ -7,12 +7,15 @@ package coalesce
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/miekg/dns"
+
+	"github.com/loopguard/loopguard/plugin/internal/overload"
 )
 
 // maxCallsPerQuestion ends a loop that changes the EDNS options on every round, where max_concurrent
@@ -48,34 +51,35 @@ type question struct {
 // It is safe for concurrent use: its lock guards all that this package has, and is not held over I/O.
 //
 // A query has one of max_concurrent's slots, which its first try uses. Each further try that is open at the
-// same time needs another, and a try that outlives its query keeps one. So the limit also bounds the sockets in use.
+// same time needs another, and a try that outlives its query keeps one. So the slots also bound the sockets in use.
 type Group struct {
-	limit int
 	share bool
 
 	// Without these, a cache miss takes more CPU than in stock CoreDNS.
 	spareQueries, spareQuestions sync.Pool
 
-	mu             sync.Mutex
-	queries, slots int
-	starved        []*Query // wait for a slot
-	questions      map[questionKey]*question
+	mu        sync.Mutex
+	slots     *overload.Slots
+	queries   int
+	starved   []*Query // wait for a slot
+	questions map[questionKey]*question
 }
 
 // NewGroup returns an empty Group. limit is max_concurrent, or 0. Without share, every query has a call of its own.
 func NewGroup(limit int, share bool) *Group {
-	g := &Group{limit: limit, share: share, questions: map[questionKey]*question{}}
+	g := &Group{slots: overload.NewSlots(limit), share: share, questions: map[questionKey]*question{}}
 	g.spareQuestions.New = func() any { return new(question) }
 	g.spareQueries.New = func() any { return &Query{group: g} }
 	return g
 }
 
-// Admit gives a query its slot, whether it will be sent or not.
-func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
+// Admit gives a query its slot, whether it will be sent or not. hopeless is as for overload.Slots.Take.
+func (g *Group) Admit(r *dns.Msg, client netip.Addr, tcp bool, hopeless func() bool) (*Query, error) {
 	key, kind := questionKey{strings.ToLower(r.Question[0].Name), r.Question[0].Qtype}, variantOf(r, tcp)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.full() {
+	slot, taken := g.slots.Take(client, key.name, hopeless)
+	if !taken {
 		return nil, ErrLimit
 	}
 	asked := g.questions[key]
@@ -87,11 +91,12 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 	}
 	c := g.callFor(asked, kind)
 	if c == nil {
+		g.slots.Free(slot)
 		return nil, ErrTooManyCalls
 	}
 	q := g.spareQueries.Get().(*Query)
 	q.call, q.request, q.order, q.place, q.Crowd, q.CopyAt = c, r, c.joined, len(asked.queries), g.queries, ""
-	q.Leads = len(asked.queries) == 0 && kind.only == nil
+	q.Slot, q.Leads = slot, len(asked.queries) == 0 && kind.only == nil
 	if len(asked.open) > 0 {
 		q.CopyAt = asked.open[len(asked.open)-1].to
 	}
@@ -99,7 +104,6 @@ func (g *Group) Admit(r *dns.Msg, tcp bool) (*Query, error) {
 	c.joined++
 	c.members++
 	g.queries++
-	g.slots++
 	return q, nil
 }
 
@@ -108,7 +112,7 @@ func (g *Group) callFor(asked *question, kind variant) *call {
 		if i := slices.IndexFunc(asked.queries, func(q *Query) bool { return !q.call.closed && q.call.variant == kind }); i >= 0 {
 			return asked.queries[i].call
 		}
-		if g.limit == 0 && asked.calls >= maxCallsPerQuestion {
+		if g.slots.Limit() == 0 && asked.calls >= maxCallsPerQuestion {
 			return nil
 		}
 	}
@@ -121,17 +125,22 @@ func (g *Group) callFor(asked *question, kind variant) *call {
 	return c
 }
 
-func (g *Group) full() bool { return g.limit > 0 && g.slots >= g.limit }
-
 // Roomy reports whether half of the slots are free, so that a query may take more than it would on stock CoreDNS.
 func (g *Group) Roomy() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.limit == 0 || g.slots <= g.limit/2
+	return g.slots.Roomy()
 }
 
-func (g *Group) freeSlot() {
-	if g.slots--; len(g.starved) > 0 {
+// Shortage returns the refusals since the last call.
+func (g *Group) Shortage() overload.Shortage {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.slots.Shortage()
+}
+
+func (g *Group) freeSlot(slot overload.Slot) {
+	if g.slots.Free(slot); len(g.starved) > 0 && !slot.Reserved {
 		g.starved[0].wake.send()
 		g.starved[0].starved, g.starved = false, g.starved[1:]
 	}

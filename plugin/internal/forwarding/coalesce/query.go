@@ -7,6 +7,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
+	"github.com/loopguard/loopguard/plugin/internal/overload"
 )
 
 // Query is one client's query, from Admit to Close. Only its request's goroutine may use it.
@@ -14,6 +15,7 @@ type Query struct {
 	CopyAt string // the upstream that its question was with when it came, if any
 	Leads  bool   // it is a plain query, and no other had its question then
 	Crowd  int    // the queries that were waiting then
+	Slot   overload.Slot
 
 	group   *Group
 	timer   *time.Timer
@@ -33,7 +35,7 @@ func (q *Query) Send(own *Try, to string, now time.Time, resend bool) *Try {
 	g, c := q.group, q.call
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if q.open > 0 && g.full() {
+	if q.open > 0 && g.slots.Full() {
 		if !q.starved {
 			q.starved, g.starved = true, append(g.starved, q)
 		}
@@ -44,10 +46,10 @@ func (q *Query) Send(own *Try, to string, now time.Time, resend bool) *Try {
 		return other
 	}
 	if q.open > 0 {
-		g.slots++
+		g.slots.TakeAnother(q.Slot)
 	}
 	q.open, q.sent = q.open+1, true
-	own.sent, own.to, own.call, own.owner = now, to, c, q
+	own.sent, own.to, own.call, own.owner, own.slot = now, to, c, q, q.Slot.Another()
 	c.question.open = append(c.question.open, own)
 	c.count(own, resend)
 	return own
@@ -130,11 +132,11 @@ func (q *Query) Close() (free bool) {
 		g.starved = slices.DeleteFunc(g.starved, func(other *Query) bool { return other == q })
 	}
 	if g.queries--; q.open == 0 {
-		g.freeSlot()
+		g.freeSlot(q.Slot)
 	}
 	for _, t := range asked.open {
 		if t.owner == q {
-			t.owner = nil
+			t.owner, t.slot, q.Slot = nil, q.Slot, q.Slot.Another() // the first takes over the query's own slot
 		}
 	}
 	g.forget(asked)

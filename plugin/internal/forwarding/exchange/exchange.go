@@ -13,6 +13,7 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/reply"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/route"
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
+	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 )
@@ -225,7 +226,7 @@ func (e *exchange) awaitsCheck() bool {
 
 // hasReturned reports whether the query is one that a known loop has sent back. It is then never sent.
 func (e *exchange) hasReturned() bool {
-	return e.route.Source == route.LastResort && e.query.CopyAt != "" && e.IsReturner(ClientOf(e.w))
+	return e.route.Source == route.LastResort && e.query.CopyAt != "" && e.IsReturner(host.AddressOf(e.w))
 }
 
 func (e *exchange) passesOn(response *dns.Msg) bool {

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/loopguard/loopguard/plugin/internal/forwarding/upstream"
 	"github.com/loopguard/loopguard/plugin/internal/host"
 	"github.com/loopguard/loopguard/plugin/internal/loops/detect"
+	"github.com/loopguard/loopguard/plugin/internal/overload"
 	"github.com/loopguard/loopguard/plugin/internal/report"
 )
 
@@ -63,9 +65,11 @@ func (f *Forward) Interrupt() { f.group.Interrupt() }
 // ServeDNS does the directive's work, for a query that it takes.
 func (f *Forward) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	tcp := (&request.Request{W: w}).Proto() == "tcp"
-	query, err := f.group.Admit(r, tcp)
+	query, err := f.group.Admit(r, host.AddressOf(w), tcp, func() bool { return f.allDown(&r.Question[0]) })
 	if err != nil {
 		return f.refuse(ctx, w, r, err)
+	} else if query.Slot.Reserved {
+		f.Count(ctx, report.Reserve)
 	}
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, query.Waker())()
@@ -75,6 +79,15 @@ func (f *Forward) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	defer e.close()
 	return e.deliver(e.run())
 }
+
+// allDown reports whether every server that a query could go to is down.
+func (f *Forward) allDown(q *dns.Question) bool {
+	to, up := f.Pool.Routing().Route(f.index, q.Name, q.Qtype), func(u *upstream.Upstream) bool { return !u.Down() }
+	return !slices.ContainsFunc(to.Servers, up) && !slices.ContainsFunc(to.Spares, up)
+}
+
+// Shortage returns the queries that max_concurrent has refused since the last call.
+func (f *Forward) Shortage() overload.Shortage { return f.group.Shortage() }
 
 func (f *Forward) refuse(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, err error) (int, error) {
 	if errors.Is(err, coalesce.ErrLimit) {
@@ -104,12 +117,6 @@ func (e *exchange) deliver(result *reply.Result) (int, error) {
 		return result.Rcode, result.Err
 	}
 	return reply.Write(e.w, result.Msg)
-}
-
-// ClientOf returns the address that a query has come from.
-func ClientOf(w dns.ResponseWriter) netip.Addr {
-	addr, _ := netip.ParseAddr((&request.Request{W: w}).IP())
-	return addr
 }
 
 // Reason says why loopguard itself fails a rule's query.

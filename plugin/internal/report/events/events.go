@@ -31,6 +31,7 @@ var reasons = map[logline.Code]reason{
 	logline.UpstreamDown:   {"UpstreamDown", "UpstreamDownEnded"},
 	logline.UpstreamLossy:  {"UpstreamLossy", "UpstreamLossyEnded"},
 	logline.NoUpstream:     {"NoUpstream", "NoUpstreamEnded"},
+	logline.Overload:       {"Overload", "OverloadEnded"},
 	logline.APISync:        {"APIOutOfSync", "APISynced"},
 	logline.APIFallback:    {"APIFallback", "APIFallbackEnded"},
 	logline.APISnapshot:    {"APISnapshot", "APISnapshotEnded"},
