@@ -167,7 +167,9 @@ spec:
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: loopguard-snapshot
         loopguard/corefile: |-
           .:53 {
-              errors
+              errors {
+                  consolidate 10s "concurrent queries exceeded maximum" error show_first
+              }
               health {
                   lameduck 8s
               }

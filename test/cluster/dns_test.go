@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -35,9 +36,12 @@ var queriesSent atomic.Int64
 // kube-proxy flushed that flow in time, which a starved machine cannot promise. See the -busy flag.
 func nextSourcePort() int { return 11000 + int(queriesSent.Add(1)%20000) }
 
-// inNetworkOf runs open in a host's network namespace, where the sockets that it makes stay.
+// inNetworkOf runs open in a host's network namespace, where the sockets that it makes stay. A host may also be the path of one.
 func (c *testCluster) inNetworkOf(host string, open func() error) error {
-	namespace, err := os.Open("/run/netns/" + c.prefix + "-" + host)
+	if !filepath.IsAbs(host) {
+		host = "/run/netns/" + c.prefix + "-" + host
+	}
+	namespace, err := os.Open(host)
 	if err != nil {
 		return err
 	}

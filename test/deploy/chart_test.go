@@ -97,6 +97,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`apiFallback: true`:                   "apiFallback",
 		`hostResolvers: [/run]`:               "hostResolvers",
 		`snapshot: /data`:                     "snapshot",
+		`fairShare: 100`:                      "fairShare",
 		`serveStale: 1h`:                      "serveStale",
 		`replicas: 0`:                         "replicas",
 		`image: {tag: 1.10}`:                  "tag",
@@ -168,6 +169,8 @@ func TestOutageDefaults(t *testing.T) {
 		assert.NotContains(t, corefile, "serve_stale", "cache's own gives wrong answers")
 		assert.Contains(t, corefile, "disable success cluster.local\n        disable denial cluster.local\n")
 		assert.NotContains(t, objects["Deployment/loopguard"], "LOOPGUARD_FALLBACK_WHEN_DOWN")
+		assert.NotContains(t, objects["Deployment/loopguard"], "LOOPGUARD_FAIR_SHARE")
+		assert.Contains(t, corefile, "forward . 192.0.2.54 {\n        max_concurrent 1000\n")
 	}
 }
 

@@ -117,6 +117,7 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 	upstream := startServer(t, "whoami").dns
 	var asked atomic.Int32
 	lossy := harness.NewMock(t, harness.If(func(q dns.Question) bool { return harness.FromClient(q) && asked.Add(1)%10 == 0 }, harness.Drop, harness.AnswerAs(harness.Primary)))
+	lame := harness.NewMock(t, harness.If(harness.Under("lame.test."), harness.After(time.Second, harness.AnswerAs(harness.Primary)), harness.AnswerAs(harness.Primary)))
 	servers := map[string]*server{
 		"healthy":   startServer(t, "loopguard", "forward . "+upstream, "reload 2s 1s"),
 		"synced":    startServer(t, "loopguard", "kubernetes cluster.local {", "kubeconfig "+kubeconfig(api.Addr), "}"),
@@ -126,10 +127,12 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 		"failing":   startServer(t, "loopguard", "forward . SELF"),
 		"spareless": startServer(t, "loopguard {", "fallback "+harness.FreeAddr(t), "}", "forward . "+upstream),
 		"lossy":     startServer(t, "loopguard", "forward . "+lossy.Addr),
+		"flooded":   startServer(t, "loopguard", "forward . "+lame.Addr+" {", "max_concurrent 1", "}"),
 		"unsynced":  startServer(t, "loopguard", "kubernetes cluster.local {", "endpoint http://"+harness.FreeAddr(t), "}"),
 	}
 	stopAsking := sync.OnceValue(harness.Stream(20*time.Millisecond, func() harness.Who { return harness.Ask(servers["lossy"].dns, "example.test") }))
 	defer stopAsking()
+	harness.Flood(t, harness.Senders(t, servers["flooded"].dns, ""), "lame.test", 10)
 	p := startPrometheus(t, servers, func(instance string) string {
 		if instance == "healthy" || instance == "resolver" {
 			return "n1"
@@ -138,7 +141,7 @@ func TestAlertsAndDashboardOnRealPrometheus(t *testing.T) {
 	})
 
 	faults := []string{"ForwardingLoop saved", "FallbackActive saved", "ForwardingLoop failing", "NoUsableUpstream failing", "APIUnsynced unsynced",
-		"UpstreamDown spareless", "UpstreamLossy lossy"}
+		"UpstreamDown spareless", "UpstreamLossy lossy", "Overloaded flooded"}
 	eventually(t, func(t *assert.CollectT) {
 		assert.Len(t, p.query(t, "coredns_loopguard_build_info"), len(servers))
 		assert.Len(t, p.query(t, `coredns_loopguard_api_state{state="synced"} == 1`), 2)

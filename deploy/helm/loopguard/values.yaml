@@ -38,12 +38,16 @@ apiFallback: []
 # answers cluster names. As for any pod with an emptyDir, `kubectl drain` then needs --delete-emptydir-data.
 snapshot: true
 
+# While a replica gets more queries than it can read, drop the heaviest clients' excess, so that the others are served.
+# All of a node's host-network pods, and a cache on the node, count as one client.
+fairShare: false
+
 # Write faults and recoveries as Events on the replicas, and give them the permission for that.
 events: false
 
 clusterDomain: cluster.local
 
-# Zones with servers of their own, such as {corp.example: [192.0.2.54]}.
+# Zones with servers of their own, such as {corp.example: [192.0.2.54]}. Each may have 1,000 queries waiting.
 stubDomains: {}
 
 # Lines for the main block of the built-in Corefile, such as ["rewrite name old.example new.example"].

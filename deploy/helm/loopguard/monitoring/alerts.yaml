@@ -33,6 +33,17 @@ groups:
           description: Lost queries are sent again. The pod's log says how many are lost, and whether a rate limit is likely.
           runbook: docs/monitoring.md#loopguardupstreamlossy
 
+      # The window joins floods that come in waves.
+      - alert: LoopguardOverloaded
+        expr: max without (server) (max_over_time(coredns_loopguard_overloaded[1m])) == 1
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} turns queries away, since its {{ $labels.reason }} is full'
+          description: The pod's log names the clients and domains that take the most.
+          runbook: docs/monitoring.md#loopguardoverloaded
+
       - alert: LoopguardFallbackActive
         expr: max without (server) (coredns_loopguard_fallback_active) == 1
         for: 5m

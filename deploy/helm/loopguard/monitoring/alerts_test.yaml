@@ -63,6 +63,24 @@ tests:
               runbook: docs/monitoring.md#loopguardupstreamlossy
       - {alertname: LoopguardUpstreamLossy, eval_time: 10m, exp_alerts: []}
 
+  - name: a flood in waves fires, and one burst is quiet
+    interval: 15s
+    input_series:
+      - series: 'coredns_loopguard_overloaded{instance="a", reason="socket"}'
+        values: 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0x20
+      - series: 'coredns_loopguard_overloaded{instance="a", reason="max_concurrent"}'
+        values: 0 1x2 0x35
+    alert_rule_test:
+      - alertname: LoopguardOverloaded
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: socket}
+            exp_annotations:
+              summary: 'a turns queries away, since its socket is full'
+              description: The pod's log names the clients and domains that take the most.
+              runbook: docs/monitoring.md#loopguardoverloaded
+      - {alertname: LoopguardOverloaded, eval_time: 7m, exp_alerts: []}
+
   - name: a lasting second way to the API fires, and one during a restart of the API server does not
     interval: 1m
     input_series:

@@ -5,7 +5,7 @@
 {{- .Values.corefile | trimPrefix "\ufeff" | replace "\r\n" "\n" | trim }}
 {{- else -}}
 .:53 {
-    errors
+    {{- include "loopguard.errors" $ | nindent 4 }}
     health {
         lameduck 8s
     }
@@ -42,16 +42,25 @@ import /etc/coredns/custom/*.server
 {{- end }}
 {{- range $zone, $servers := .Values.stubDomains }}
 {{ include "loopguard.zone" $zone }}:53 {
-    errors
+    {{- include "loopguard.errors" $ | nindent 4 }}
     prometheus :9153
     loopguard
-    forward . {{ join " " $servers }}
+    forward . {{ join " " $servers }} {
+        max_concurrent 1000
+    }
     cache 30
 }
 {{- end }}
 {{- end }}
 
-{{/* The same without comments, for looking up directives. */}}
+{{/* A line for each refusal would rotate a flood's cause out of the log. doctor reads the first one, and the other errors. */}}
+{{- define "loopguard.errors" -}}
+errors {
+    consolidate 10s "concurrent queries exceeded maximum" error show_first
+}
+{{- end }}
+
+{{/* The Corefile without comments, for looking up directives. */}}
 {{- define "loopguard.directives" -}}
 {{- regexReplaceAll "#.*" (include "loopguard.corefile" .) "" }}
 {{- end }}
@@ -100,7 +109,7 @@ Each of these takes (list $ COREFILE).
     view loopguard-node {
         expr client_ip() == server_ip()
     }
-    errors
+    {{- include "loopguard.errors" $ | nindent 4 }}
     prometheus [{$NODE_IP}]:{{ .Values.node.ports.metrics }}
     loopguard
     # The kubelet sets this variable to the address of the resolvers' own Service.
@@ -115,7 +124,7 @@ Each of these takes (list $ COREFILE).
         allow net {{ printf "{$NODE_IP} %s" (include "loopguard.podCIDRs" .) | trim }}
         block
     }
-    errors
+    {{- include "loopguard.errors" $ | nindent 4 }}
     health 127.0.0.1:{{ .Values.node.ports.health }}
     prometheus [{$NODE_IP}]:{{ .Values.node.ports.metrics }}
     loopguard

@@ -162,7 +162,7 @@ preference: with a softer one, the replicas could share a worker, and the rebala
 {{- /* An upgrade with --reuse-values from the first release has no serveStale. */}}
 {{- range $name, $value := dict "LOOPGUARD_SERVE_STALE" (and (dig "serveStale" true .Values.AsMap) "1h")
   "LOOPGUARD_HOST_RESOLVERS" .Values.hostResolvers "LOOPGUARD_API_FALLBACK" (include "loopguard.apiFallback" .) "LOOPGUARD_EVENTS" .Values.events
-  "LOOPGUARD_SNAPSHOT" (include "loopguard.snapshotFolder" .) }}
+  "LOOPGUARD_FAIR_SHARE" .Values.fairShare "LOOPGUARD_SNAPSHOT" (include "loopguard.snapshotFolder" .) }}
   {{- if $value }}{{ $own = append $own (dict "name" $name "value" (toString $value)) }}{{ end }}
 {{- end }}
 {{- $all := .Values.env | default list }}
