@@ -60,9 +60,9 @@ fuzz: ## Run every fuzz target for FUZZ_TIME
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
 			go test $(GO_FLAGS) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 10x $$(dirname $$file); done; done
 
-bench: ## Speed and memory beside stock CoreDNS, about 35 minutes (root)
+bench: ## Speed and memory beside stock CoreDNS, about 50 minutes (root)
 	go test $(GO_FLAGS) -run '^$$' -bench . -count 3 ./plugin/internal/guard
-	go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 60m -v -run '^TestBench' ./test/system
+	go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 80m -v -run '^TestBench' ./test/system
 
 soak: race-binary ## Ten minutes of loops, reloads and load, with the race detector (root)
 	LOOPGUARD_TEST_OURS=$(CURDIR)/bin/test/race go test $(GO_FLAGS) -tags grpcnotrace,system,bench -count=1 -timeout 20m -v -run '^TestSoak' ./test/system
