@@ -24,6 +24,7 @@ type block struct {
 	upstreams *targets.Set
 	ownsLoop  bool   // its `loop` line, if any, is our alias
 	readiness *block // see decidesReadiness
+	selfTest  *selfTest
 
 	tail coreplugin.Handler
 	site func() report.Site // valid once the servers have been made

@@ -20,6 +20,7 @@ type instance struct {
 	load      *host.Load
 	blocks    map[int]*block // by server block index
 	snapshots []string       // their files
+	selfTest  selfTest
 
 	// Both are nil except during a reload.
 	predecessors   []*block
@@ -40,7 +41,7 @@ const maxExpiredBytes = 8 << 20
 var expiredAnswers = sync.OnceValue(func() *stale.Store { return stale.NewStore(maxExpiredBytes) })
 
 func newInstance(load *host.Load, previous host.Owner) host.Owner {
-	inst := &instance{load: load, blocks: map[int]*block{}}
+	inst := &instance{load: load, blocks: map[int]*block{}, selfTest: selfTest{load: load}}
 	if old, ok := previous.(*instance); ok {
 		inst.predecessors, inst.inheritedFiles = slices.Collect(maps.Values(old.blocks)), map[string]targets.File{}
 		for _, b := range inst.predecessors {
@@ -70,6 +71,7 @@ func (inst *instance) Listening() {
 		b.api.shareWithEvents()
 	}
 	floods().start(inst)
+	inst.selfTest.listening.Store(true)
 }
 
 func (inst *instance) Stop() {

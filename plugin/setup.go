@@ -92,5 +92,5 @@ func newBlock(c *caddy.Controller, inst *instance) (*block, error) {
 		return nil, err
 	}
 	inst.load.StepInIfNeeded(c.ServerBlockIndex, parsed)
-	return &block{Block: host.Block{Controller: *c}, source: source, parsed: parsed, upstreams: set}, nil
+	return &block{Block: host.Block{Controller: *c}, source: source, parsed: parsed, upstreams: set, selfTest: &inst.selfTest}, nil
 }

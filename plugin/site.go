@@ -32,12 +32,18 @@ func surroundings(servers []string) advice.Surroundings {
 			around.Own = append(around.Own, listener.Addr())
 			continue
 		}
-		local, _ := net.InterfaceAddrs() // without them, the advice is only more general
-		for _, network := range local {
-			if prefix, err := netip.ParsePrefix(network.String()); err == nil {
-				around.Own = append(around.Own, prefix.Addr())
-			}
-		}
+		around.Own = append(around.Own, ownAddresses()...)
 	}
 	return around
+}
+
+// ownAddresses returns those of the machine or pod, or none if it cannot tell.
+func ownAddresses() (own []netip.Addr) {
+	local, _ := net.InterfaceAddrs()
+	for _, network := range local {
+		if prefix, err := netip.ParsePrefix(network.String()); err == nil {
+			own = append(own, prefix.Addr())
+		}
+	}
+	return own
 }

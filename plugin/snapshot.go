@@ -92,19 +92,3 @@ func (a *apiWatch) keepSaving(ctx context.Context, out report.Output) {
 		}
 	})
 }
-
-// Ready keeps a replica out of the Service while it answers from saved data, with which the kubernetes plugin calls itself ready.
-// The ready plugin asks one handler of each name, of whichever block, so all give the same answer.
-func (b *block) Ready() bool {
-	return b.readiness == nil || b.readiness.api.cache == nil || !b.readiness.api.cache.MayMislead()
-}
-
-// decidesReadiness returns the block whose kubernetes plugin the ready plugin asks, which is the last to have both. It is nil if that is not guarded.
-func (inst *instance) decidesReadiness() *block {
-	for index, source := range slices.Backward(inst.load.Blocks) {
-		if source.Tokens["ready"] != nil && source.Tokens["kubernetes"] != nil {
-			return inst.blocks[index]
-		}
-	}
-	return nil
-}

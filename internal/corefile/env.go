@@ -3,6 +3,7 @@ package corefile
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -19,10 +20,11 @@ const (
 	APIFallbackEnv      = "LOOPGUARD_API_FALLBACK"
 	SnapshotEnv         = "LOOPGUARD_SNAPSHOT"
 	EventsEnv           = "LOOPGUARD_EVENTS"
+	SelfTestEnv         = "LOOPGUARD_SELF_TEST" // for the whole server, so it has no option
 )
 
 // Variables lists them all.
-var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, FairShareEnv, CoalesceEnv, APIFallbackEnv, SnapshotEnv, EventsEnv}
+var Variables = []string{FallbackEnv, HostResolversEnv, FallbackWhenDownEnv, ServeStaleEnv, ResendEnv, FairShareEnv, CoalesceEnv, APIFallbackEnv, SnapshotEnv, EventsEnv, SelfTestEnv}
 
 // switches has false as well as off, which YAML turns into it.
 var switches = map[string]bool{"on": true, "true": true, "off": false, "false": false}
@@ -41,7 +43,8 @@ func (b *Block) adoptEnv(getenv func(string) string) error {
 		g.HostResolvers = hostResolverFiles(Position{File: HostResolversEnv})
 	}
 	return cmp.Or(b.adoptEnvFallback(envList(getenv(FallbackEnv))), g.adoptEnvAPIFallback(envList(getenv(APIFallbackEnv))),
-		g.adoptEnvServeStale(getenv(ServeStaleEnv)), g.adoptEnvSnapshot(getenv(SnapshotEnv)), coalesceErr, resendErr, whenDownErr, eventsErr, hostErr, fairShareErr)
+		g.adoptEnvServeStale(getenv(ServeStaleEnv)), g.adoptEnvSnapshot(getenv(SnapshotEnv)), g.adoptEnvSelfTest(getenv(SelfTestEnv)),
+		coalesceErr, resendErr, whenDownErr, eventsErr, hostErr, fairShareErr)
 }
 
 // envSwitch reports whether a variable says what changed does, rather than the default.
@@ -84,4 +87,17 @@ func (g *Guard) adoptEnvSnapshot(value string) error {
 		return nil
 	}
 	return g.Snapshot.set([]string{value}, Position{File: SnapshotEnv})
+}
+
+func (g *Guard) adoptEnvSelfTest(value string) error {
+	value = strings.ToLower(strings.TrimSpace(value))
+	if on, known := switches[value]; value == "" || known && !on {
+		return nil
+	}
+	port, err := strconv.ParseUint(value, 10, 16)
+	if err != nil || port == 0 {
+		return newError(Position{File: SelfTestEnv}, fmt.Sprintf("bad value %q", value), "set it to the port that clients use, such as 53, or to off")
+	}
+	g.SelfTestPort = uint16(port)
+	return nil
 }

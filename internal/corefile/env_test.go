@@ -136,3 +136,16 @@ func TestSnapshot(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, &block.Warnings[0], "Corefile:2 - snapshot is never used")
 }
+
+func TestSelfTestPort(t *testing.T) {
+	parse := parserWith(t, SelfTestEnv)
+	for value, want := range map[string]uint16{"": 0, "Off": 0, "false": 0, "53": 53, "5353\r\n": 5353} {
+		block, err := parse("loop", value)
+		require.NoError(t, err)
+		require.Equal(t, want, block.Guard.SelfTestPort, value)
+	}
+	for _, value := range []string{"true", "0", "65536", ":53"} {
+		_, err := parse("loop", value)
+		require.ErrorContains(t, err, "such as 53", value)
+	}
+}

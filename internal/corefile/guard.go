@@ -32,6 +32,7 @@ type Guard struct {
 	ServeStale       ServeStale
 	FairShare        bool
 	Events           bool
+	SelfTestPort     uint16 // 0 for no self-test
 }
 
 // ParseGuard reads the loopguard (or loop) tokens of one block. An error is an *Error.

@@ -44,7 +44,7 @@ var (
 	needs = map[string]need{
 		FallbackEnv: needRootForward, HostResolversEnv: needRootForward, FallbackWhenDownEnv: needForward,
 		CoalesceEnv: needForward, APIFallbackEnv: needKubernetes, SnapshotEnv: needKubernetes, EventsEnv: needEither, ResendEnv: needForward,
-		FairShareEnv:  needEither,
+		FairShareEnv: needEither, SelfTestEnv: needEither,
 		ServeStaleEnv: needEither, // the chart sets it for any Corefile
 	}
 )

@@ -9,6 +9,7 @@ import (
 
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 	"github.com/loopguard/loopguard/internal/finding"
+	"github.com/loopguard/loopguard/internal/logline"
 )
 
 func init() {
@@ -38,7 +39,9 @@ func (e exam) notReady(r *survey.Replica) []fault {
 	if ended := r.Status.LastTerminationState.Terminated; ended != nil {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("its last container ended with %s (exit code %d)", ended.Reason, ended.ExitCode))
 	}
-	if log := crashLog(r); len(log) > 0 {
+	if line, failed := lastGuardLine(r.Log.Value, logline.SelfTest); failed && r.Running() {
+		f.Evidence = append(f.Evidence, e.quoteLog(survey.Line{Time: line.time, Text: line.prefix + line.Text}))
+	} else if log := crashLog(r); len(log) > 0 {
 		f.Evidence = append(f.Evidence, e.quoteLog(log[len(log)-1]))
 	}
 	if event := lastEvent(e.Events.Value, func(event *corev1.Event) bool { return event.InvolvedObject.UID == r.Pod.UID }); event != nil {

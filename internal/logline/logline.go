@@ -30,6 +30,7 @@ const (
 	APISync        Code = "api-sync"
 	APIFallback    Code = "api-fallback"
 	APISnapshot    Code = "api-snapshot"
+	SelfTest       Code = "self-test"
 	Events         Code = "events"
 	Configuration  Code = "configuration"
 	Panic          Code = "panic"
