@@ -53,7 +53,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if len(args) == 0 || args[0] != "completion" {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl loopguard"}
 	}
-	root.AddCommand(newDoctorCommand(), newCheckCommand(), newValuesCommand())
+	root.AddCommand(newDoctorCommand(), newCheckCommand(), newValuesCommand(), newStepsCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})

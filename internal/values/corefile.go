@@ -23,6 +23,9 @@ var hostFolders = []string{"/run/systemd/resolve", "/run/NetworkManager"}
 // usualLine is what the chart's own Corefile has too, or does without at no cost. The chart has the same pattern, and a test compares them.
 var usualLine = regexp.MustCompile(`^((dns://)?\.(:53)?|errors|health( :8080)?|lameduck \S+|ready( :8181)?|kubernetes \S+( in-addr\.arpa)?( ip6\.arpa)?|pods insecure|fallthrough in-addr\.arpa ip6\.arpa|ttl 30|prometheus (0\.0\.0\.0)?:9153|forward \. /etc/resolv\.conf|max_concurrent 1000|cache 30|disable (success|denial) \S+|loop|loopguard|reload|loadbalance)$`)
 
+// IsUsualLine takes a line without its brace.
+func IsUsualLine(line string) bool { return usualLine.MatchString(line) }
+
 func zone(name string) string { return strings.TrimSuffix(strings.ToLower(name), ".") }
 
 // isUsual judges the text as it is written, since an import or a variable is unusual whatever it stands for.
@@ -45,7 +48,7 @@ func isUsual(text string) bool {
 }
 
 func (f fitter) blocks() []*check.Block {
-	if stock := f.Stock.Value; stock != nil && stock.Corefile.Value != nil {
+	if stock := f.Behind.Value.Stock; stock != nil && stock.Corefile.Value != nil {
 		return stock.Corefile.Value.Config.Blocks
 	}
 	return nil
@@ -73,7 +76,10 @@ func (f fitter) servedDomains() (domains []string) {
 // corefile carries the Corefile over as it is, unless the chart's own serves the same.
 func (f fitter) corefile(stock *survey.Workload) {
 	file := stock.Corefile.Value
-	if file == nil {
+	if stock.KubeDNS.Value != nil || stock.KubeDNS.Err != nil {
+		f.kubeDNS(stock.KubeDNS)
+		return
+	} else if file == nil {
 		f.lacks("The Corefile of %s could not be read (%v): compare it with the chart's own, and set corefile if it has more.", stock.Name, stock.Corefile.Err)
 		return
 	}
@@ -150,7 +156,7 @@ func (f fitter) besideCorefile(volume corev1.Volume, file *survey.Corefile) {
 	}
 	items = slices.DeleteFunc(items, func(item corev1.KeyToPath) bool { return path.Clean(item.Path) == path.Base(file.Path) })
 	if len(items) > 0 {
-		projection := &corev1.ConfigMapProjection{LocalObjectReference: source.LocalObjectReference, Items: items, Optional: source.Optional}
-		set(f.Document, "The files beside the Corefile. Keep their ConfigMap.", "configSources", []corev1.VolumeProjection{{ConfigMap: projection}})
+		projection := &corev1.ConfigMapProjection{LocalObjectReference: source.LocalObjectReference, Items: items, Optional: new(true)}
+		set(f.Document, "The files beside the Corefile. Keep their ConfigMap: without it, the pods start but lack these.", "configSources", []corev1.VolumeProjection{{ConfigMap: projection}})
 	}
 }

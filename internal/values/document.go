@@ -30,9 +30,16 @@ func set[T any](d *Document, comment, key string, value T) {
 		return
 	}
 	if comment != "" {
-		d.body.WriteString("\n# " + finding.Clean(comment) + "\n")
+		d.comment(comment)
 	}
 	d.body.Write(text)
+}
+
+func (d *Document) comment(lines ...string) {
+	d.body.WriteString("\n")
+	for _, line := range lines {
+		d.body.WriteString("# " + finding.Clean(line) + "\n")
+	}
 }
 
 func (d *Document) String() string {

@@ -24,10 +24,10 @@ var switchValues = map[string]string{
 
 // stock carries over what serves now.
 func (f fitter) stock() {
-	stock := f.Stock.Value
+	stock := f.Behind.Value.Stock
 	switch {
-	case f.Stock.Err != nil:
-		f.lacks("What serves DNS now could not be read (%v): compare its Corefile with the chart's own.", f.Stock.Err)
+	case f.Behind.Err != nil:
+		f.lacks("What serves DNS now could not be read (%v): compare its Corefile with the chart's own.", f.Behind.Err)
 		return
 	case stock == nil && f.Service.Value != nil:
 		f.lacks("No other Deployment or DaemonSet is behind the Service, so no Corefile was read. For a release that is installed, use helm get values.")
@@ -37,7 +37,7 @@ func (f fitter) stock() {
 	}
 	f.corefile(stock)
 	f.placement(stock)
-	if stock.Container != nil {
+	if stock.Container != nil && stock.KubeDNS.Value == nil {
 		f.process(stock)
 	}
 }
@@ -58,8 +58,11 @@ func (f fitter) placement(stock *survey.Workload) {
 	if affinity.NodeAffinity != nil {
 		set(f.Document, "The node affinity of "+stock.Name+".", "affinity", corev1.Affinity{NodeAffinity: affinity.NodeAffinity})
 	}
-	if apart := affinity.PodAntiAffinity; apart != nil && len(apart.RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
-		f.lacks("The pods of %s may keep other DNS pods off their nodes. If the new ones stay Pending, scale it down one replica at a time.", stock.Name)
+	if survey.Repels(stock.Pod) {
+		f.lacks("The pods of %s keep other DNS pods off their nodes: run kubectl loopguard steps in before you install.", stock.Name)
+	}
+	for _, autoscaler := range f.Behind.Value.Autoscalers {
+		f.lacks("deployment/%s scales %s, and will not scale the chart: set replicas or autoscaling. kubectl loopguard steps in stops it.", autoscaler.Name, stock.Name)
 	}
 	var taints []string
 	for _, toleration := range spec.Tolerations {
@@ -111,7 +114,6 @@ func (f fitter) process(stock *survey.Workload) {
 			flags = append(flags, arg)
 		}
 	}
-	otherPort := slices.ContainsFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Protocol == corev1.ProtocolUDP && p.ContainerPort != 53 })
 	var unmatched []string
 	for what, has := range map[string]bool{
 		"the flags " + finding.List(flags): len(flags) > 0,
@@ -119,7 +121,6 @@ func (f fitter) process(stock *survey.Workload) {
 		"envFrom":                          len(container.EnvFrom) > 0,
 		"other containers":                 len(spec.Containers)+len(spec.InitContainers) > 1,
 		"a dnsConfig":                      spec.DNSConfig != nil,
-		"a DNS port other than 53":         otherPort,
 	} {
 		if has {
 			unmatched = append(unmatched, what)

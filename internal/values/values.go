@@ -3,9 +3,11 @@ package values
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,21 +53,32 @@ type serviceValues struct {
 	TargetPorts map[string]string  `json:"targetPorts,omitempty"`
 	Create      bool               `json:"create,omitempty"`
 	ClusterIP   string             `json:"clusterIP,omitempty"`
+	ClusterIPs  []string           `json:"clusterIPs,omitempty"`
+}
+
+// at gives the address, and both if there is one of each family.
+func (v serviceValues) at(addresses []string) serviceValues {
+	if len(addresses) == 0 {
+		return v
+	}
+	v.ClusterIP = addresses[0]
+	if other := slices.IndexFunc(addresses, func(a string) bool { return strings.Contains(a, ":") != strings.Contains(v.ClusterIP, ":") }); other > 0 {
+		v.ClusterIPs = []string{v.ClusterIP, addresses[other]}
+	}
+	return v
 }
 
 func (f fitter) service() {
 	service := f.Service.Value
 	if service == nil || survey.IsChart(service.Labels) {
-		values := serviceValues{Name: f.ServiceName, Create: true}
+		addresses := f.Kubelet.Value.ClusterDNS
 		if service != nil {
-			values.ClusterIP = service.Spec.ClusterIP
-		} else if addresses := f.Kubelet.Value.ClusterDNS; len(addresses) > 0 {
-			values.ClusterIP = addresses[0]
-		} else {
+			addresses = service.Spec.ClusterIPs
+		} else if len(addresses) == 0 {
 			f.lacks("The kubelets' clusterDNS is not known: set service.clusterIP to it.")
 		}
 		f.podLabels[appLabel] = "kube-dns"
-		set(f.Document, "The cluster has no DNS Service of its own, so the chart makes it.", "service", values)
+		set(f.Document, "The cluster has no DNS Service of its own, so the chart makes it.", "service", serviceValues{Name: f.ServiceName, Create: true}.at(addresses))
 		return
 	}
 	values := serviceValues{Name: service.Name, Selector: map[string]*string{appLabel: nil}, TargetPorts: map[string]string{}}
@@ -84,7 +97,7 @@ func (f fitter) service() {
 			values.TargetPorts[protocol] = port.TargetPort.StrVal
 		}
 	}
-	set(f.Document, "The pods join this Service by its selector.", "service", values)
+	set(f.Document, "The pods join this Service by its selector. If it is ever deleted, helm upgrade makes it again at this address.", "service", values.at(service.Spec.ClusterIPs))
 }
 
 func (f fitter) domain() {
@@ -125,10 +138,9 @@ func (f fitter) budget() {
 
 func (f fitter) networks() {
 	if addresses := f.APIAddresses.Value; len(addresses) > 0 {
-		set(f.Document, "The API server's own addresses. Unless you use helm template, you can remove this: Helm then finds them at each upgrade.",
-			"apiFallback", addresses[:min(len(addresses), corefile.MaxAPIAddresses)])
-	} else {
-		f.lacks("The API server's own addresses could not be read (%v): set apiFallback.", f.APIAddresses.Err)
+		list, _ := json.Marshal(addresses[:min(len(addresses), corefile.MaxAPIAddresses)])
+		f.comment("Helm finds the API server's own addresses at each upgrade. Set them only under helm template or Argo CD, and only if they last, as EKS's do not.",
+			"apiFallback: "+string(list))
 	}
 
 	ranges, comment := f.PodSubnets, "The pod network, which matters only with node.enabled."
@@ -154,7 +166,7 @@ func (f fitter) memory() {
 	}
 	request, limit := advice.MemoryMiB(f.Services.Value, f.Endpoints.Value)
 	comment := fmt.Sprintf("For %s and %s, with room to list them again.", finding.Count(f.Services.Value, "Service"), finding.Count(f.Endpoints.Value, "endpoint"))
-	if stock := f.Stock.Value; stock != nil && stock.Container != nil {
+	if stock := f.Behind.Value.Stock; stock != nil && stock.Container != nil {
 		if present := int(stock.Container.Resources.Limits.Memory().Value() >> 20); present > limit {
 			limit, comment = present, comment+" The limit is the present one, which is higher."
 		}

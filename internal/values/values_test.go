@@ -34,7 +34,7 @@ volumes: [{name: config, configMap: {name: coredns}}, {name: custom, configMap: 
 	})
 	s := &survey.Setup{Namespace: "kube-system", ServiceName: "kube-dns", PodSubnets: []string{"10.244.0.0/16"}}
 	s.Service.Value = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "kube-dns"}, Spec: corev1.ServiceSpec{Selector: app}}
-	s.Stock.Value, s.Kubelet.Value.ClusterDomain, s.APIAddresses.Value = stock, "cluster.local", []string{"192.0.2.10:6443"}
+	s.Behind.Value.Stock, s.Kubelet.Value.ClusterDomain, s.APIAddresses.Value = stock, "cluster.local", []string{"192.0.2.10:6443"}
 	return s
 }
 
@@ -72,17 +72,28 @@ func TestChartHasTheSameUsualLines(t *testing.T) {
 
 func TestEachDifferenceHasItsValue(t *testing.T) {
 	forbidden := apierrors.NewForbidden(corev1.Resource("any"), "", errors.New("no"))
+	kubeDNS := func(stubs string) func(*survey.Setup) {
+		return func(s *survey.Setup) {
+			s.Behind.Value.Stock.KubeDNS.Value = map[string]string{"stubDomains": stubs, "upstreamNameservers": `["192.0.2.53"]`}
+		}
+	}
 	for name, c := range map[string]struct {
 		change           func(s *survey.Setup)
 		want, notCarried string
 	}{
 		"none": {func(*survey.Setup) {}, `{clusterDomain: cluster.local, disruptionBudget: null, resources: {requests: {memory: 70Mi}, limits: {memory: 170Mi}},
-			configSources: [{configMap: {name: coredns, items: [{key: NodeHosts, path: NodeHosts}]}}]}`, ""},
+			configSources: [{configMap: {name: coredns, optional: true, items: [{key: NodeHosts, path: NodeHosts}]}}], apiFallback: null}`, ""},
+		"dual stack": {func(s *survey.Setup) { s.Service.Value.Spec.ClusterIPs = []string{"fd00::a", "10.96.0.10"} },
+			`service: {name: kube-dns, selector: {k8s-app: kube-dns}, clusterIP: "fd00::a", clusterIPs: ["fd00::a", 10.96.0.10]}`, ""},
+		"kube-dns": {kubeDNS(`{"corp.example": ["192.0.2.54", "192.0.2.55:5353"]}`),
+			`{stubDomains: {corp.example: [192.0.2.54, "192.0.2.55:5353"]}, upstreams: [192.0.2.53], corefile: null}`, ""},
+		"kube-dns with a server's name": {kubeDNS(`{"consul": ["consul.default"]}`), `{stubDomains: null, upstreams: [192.0.2.53]}`, "sends consul to consul.default"},
+		"kube-dns with bad JSON":        {kubeDNS(`{corp.example: []}`), `stubDomains: null`, "stubDomains of the ConfigMap kube-dns is not valid JSON"},
 		"another selector": {func(s *survey.Setup) { s.Service.Value.Spec.Selector = map[string]string{"app": "1.0"} },
 			`{service: {name: kube-dns, selector: {app: "1.0", k8s-app: null}}, podLabels: {k8s-app: kube-dns}}`, ""},
 		"no Service": {func(s *survey.Setup) {
 			s.Service = survey.Read[*corev1.Service]{Err: apierrors.NewNotFound(corev1.Resource("services"), "kube-dns")}
-			s.Stock.Value, s.Kubelet.Value.ClusterDNS = nil, []string{"10.96.0.10"}
+			s.Behind.Value.Stock, s.Kubelet.Value.ClusterDNS = nil, []string{"10.96.0.10"}
 		}, `service: {name: kube-dns, create: true, clusterIP: 10.96.0.10}`, ""},
 		"a budget": {func(s *survey.Setup) {
 			s.Budgets.Value = []policyv1.PodDisruptionBudget{{Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{
@@ -90,20 +101,20 @@ func TestEachDifferenceHasItsValue(t *testing.T) {
 		}, `disruptionBudget: {enabled: false}`, ""},
 		"a kubelet that disagrees":    {func(s *survey.Setup) { s.Kubelet.Value.ClusterDomain = "other.test" }, `clusterDomain: cluster.local`, "other.test"},
 		"budgets that cannot be read": {func(s *survey.Setup) { s.Budgets.Err = forbidden }, `disruptionBudget: null`, "budgets could not be read"},
-		"hostNetwork":                 {func(s *survey.Setup) { s.Stock.Value.Pod.Spec.HostNetwork = true }, `{}`, "has hostNetwork"},
+		"hostNetwork":                 {func(s *survey.Setup) { s.Behind.Value.Stock.Pod.Spec.HostNetwork = true }, `{}`, "has hostNetwork"},
 		"an image swap": {func(s *survey.Setup) {
-			stock := s.Stock.Value
+			stock := s.Behind.Value.Stock
 			stock.Container.Env = []corev1.EnvVar{{Name: "LOOPGUARD_FALLBACK", Value: "192.0.2.53, 192.0.2.54"}, {Name: "LOOPGUARD_HOST_RESOLVERS", Value: "true"},
 				{Name: "LOOPGUARD_EVENTS", Value: "on"}, {Name: "LOOPGUARD_COALESCE", Value: "off"}}
 			stock.Container.VolumeMounts[1].MountPath = "/run/systemd/resolve"
 		}, `{fallback: [192.0.2.53, 192.0.2.54], hostResolvers: true, events: true, env: [{name: LOOPGUARD_COALESCE, value: "off"}], extraVolumeMounts: null}`, ""},
 		"an image swap with the snapshot": {func(s *survey.Setup) {
-			stock := s.Stock.Value
+			stock := s.Behind.Value.Stock
 			stock.Container.Env = []corev1.EnvVar{{Name: "LOOPGUARD_SNAPSHOT", Value: "/var/lib/loopguard"}}
 			stock.Container.VolumeMounts[1].MountPath = "/var/lib/loopguard"
 		}, `{env: null, extraVolumeMounts: null}`, ""},
 		"text that looks like a value": {func(s *survey.Setup) {
-			s.Stock.Value.Name, s.Stock.Value.Pod.Spec.Tolerations = "a\nreplicas: 0", []corev1.Toleration{{Key: "b\nreplicas: 0"}}
+			s.Behind.Value.Stock.Name, s.Behind.Value.Stock.Pod.Spec.Tolerations = "a\nreplicas: 0", []corev1.Toleration{{Key: "b\nreplicas: 0"}}
 		}, `replicas: null`, "also tolerates"},
 	} {
 		s := setupWith(t, map[string]string{"Corefile": sample(t, "k3s"), "NodeHosts": ""})

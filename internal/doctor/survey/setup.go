@@ -10,13 +10,11 @@ import (
 	"strings"
 	"sync"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 )
@@ -25,22 +23,13 @@ import (
 type Setup struct {
 	Namespace, ServiceName string
 	Service                Read[*corev1.Service]
-	Stock                  Read[*Workload] // nil if nothing but loopguard's chart is behind the Service
+	Behind                 Read[Workloads]
 	Budgets                Read[[]policyv1.PodDisruptionBudget]
 	Nodes                  Read[[]corev1.Node]
 	Kubelet                Read[KubeletConfig] // of one node
 	PodSubnets             []string            // as kubeadm has them
 	APIAddresses           Read[[]string]
 	Services, Endpoints    Read[int] // in the whole cluster
-}
-
-// Workload is a Deployment or a DaemonSet.
-type Workload struct {
-	Name      string // as kubectl takes it
-	Replicas  int32  // 0 for a DaemonSet
-	Pod       *corev1.Pod
-	Container *corev1.Container // nil if no container is CoreDNS
-	Corefile  Read[*Corefile]
 }
 
 // TakeSetup fails as Take does.
@@ -53,7 +42,7 @@ func TakeSetup(ctx context.Context, config *rest.Config, options Options) (*Setu
 	c, all := s.client, metav1.ListOptions{}
 	setup := &Setup{Namespace: s.snapshot.Namespace, ServiceName: s.snapshot.ServiceName, Service: s.snapshot.Service}
 	var group sync.WaitGroup
-	group.Go(func() { setup.Stock = read(s.readStock(ctx)) })
+	group.Go(func() { setup.Behind = read(s.readWorkloads(ctx)) })
 	group.Go(func() { setup.PodSubnets = s.podSubnets(ctx) })
 	group.Go(func() { setup.APIAddresses = read(s.apiAddresses(ctx)) })
 	group.Go(func() { setup.Services = read(len(s.services().Value), s.services().Err) })
@@ -75,41 +64,6 @@ func (s *surveyor) countEndpoints(ctx context.Context) Read[int] {
 		count += len(slice.Endpoints)
 	}
 	return read(count, found.Err)
-}
-
-// IsChart reports whether an object with these labels belongs to loopguard's chart.
-func IsChart(labels map[string]string) bool { return labels["app.kubernetes.io/name"] == "loopguard" }
-
-func (s *surveyor) readStock(ctx context.Context) (*Workload, error) {
-	namespace := s.snapshot.Namespace
-	selector, err := labels.Parse(s.selector())
-	deployments := list[appsv1.Deployment](ctx, s.client, s.AppsV1().Deployments(namespace).List, metav1.ListOptions{})
-	sets := list[appsv1.DaemonSet](ctx, s.client, s.AppsV1().DaemonSets(namespace).List, metav1.ListOptions{})
-	if err := errors.Join(err, deployments.Err); err != nil {
-		return nil, err
-	}
-	var stock *Workload
-	consider := func(name string, object metav1.ObjectMeta, template corev1.PodTemplateSpec, replicas int32) {
-		if !IsChart(object.Labels) && selector.Matches(labels.Set(template.Labels)) && (stock == nil || replicas > stock.Replicas) {
-			template.Namespace = namespace
-			stock = &Workload{Name: name, Replicas: replicas, Pod: &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}}
-		}
-	}
-	for _, d := range deployments.Value {
-		consider("deployment/"+d.Name, d.ObjectMeta, d.Spec.Template, *d.Spec.Replicas)
-	}
-	for _, set := range sets.Value {
-		consider("daemonset/"+set.Name, set.ObjectMeta, set.Spec.Template, 0)
-	}
-	if stock == nil {
-		return nil, sets.Err
-	}
-	if stock.Container = dnsContainer(stock.Pod); stock.Container == nil {
-		stock.Corefile.Err = errors.New("none of its containers is CoreDNS")
-	} else {
-		stock.Corefile = read(s.readCorefile(ctx, &Replica{Pod: stock.Pod, Container: stock.Container}))
-	}
-	return stock, nil
 }
 
 func (s *surveyor) anyKubelet(ctx context.Context, nodes Read[[]corev1.Node]) (KubeletConfig, error) {
