@@ -39,7 +39,7 @@ func (r release) endpoints(ctx context.Context) (ours, others []endpoint, err er
 }
 
 func (r release) split(all []discoveryv1.EndpointSlice) (ours, others []endpoint) {
-	ownPod := regexp.MustCompile(`^` + regexp.QuoteMeta(r.deployment) + `-[a-z0-9]+-[a-z0-9]+$`)
+	ownPod := regexp.MustCompile(`^` + regexp.QuoteMeta(r.deployment) + `-[a-z0-9]+-[a-z0-9]+$`) // also those of the DaemonSet DEPLOYMENT-local
 	for _, slice := range all {
 		udpPorts := map[int32]bool{} // a TCP port with no UDP one beside it is for metrics
 		for _, port := range slice.Ports {
@@ -77,7 +77,7 @@ func (r release) mayUninstall(ctx context.Context, ownsService bool) error {
 		return fmt.Errorf("the Service %s/%s belongs to this release, and its clients would have no DNS. %s", r.namespace, r.service, anyway)
 	case len(ours) > 0 && len(others) == 0:
 		return fmt.Errorf("these are the last ready pods behind the Service %s/%s, so the cluster would have no DNS. "+
-			"First scale stock CoreDNS up, and wait until it is ready. %s", r.namespace, r.service, anyway)
+			"First scale stock CoreDNS up, and wait until it is ready: kubectl loopguard steps back prints the commands. %s", r.namespace, r.service, anyway)
 	}
 	log.Print("uninstalling this release does not take DNS down")
 	return nil

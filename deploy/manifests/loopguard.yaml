@@ -204,6 +204,64 @@ spec:
           type: RuntimeDefault
       nodeSelector:
         kubernetes.io/os: linux
+      containers:
+        - name: coredns
+          image: "loopguard:dev"
+          imagePullPolicy: IfNotPresent
+          args: [-conf, /etc/coredns/Corefile]
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              add: [NET_BIND_SERVICE]
+              drop: [ALL]
+          env:
+            - name: LOOPGUARD_FALLBACK
+              value: ""
+            - name: LOOPGUARD_SELF_TEST
+              value: "53"
+            - name: LOOPGUARD_SERVE_STALE
+              value: 1h
+            - name: LOOPGUARD_SNAPSHOT
+              value: /var/lib/loopguard
+            - name: GOMEMLIMIT
+              value: 153MiB
+          ports:
+            - {name: "dns", containerPort: 53, protocol: UDP}
+            - {name: "dns-tcp", containerPort: 53, protocol: TCP}
+            - {name: metrics, containerPort: 9153, protocol: TCP}
+          # Fails well within the lame-duck period: only then does kube-proxy forget the UDP flows
+          # to this pod, and a client that reuses a source port follows its old flow.
+          readinessProbe:
+            httpGet: {path: /ready, port: 8181}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 2
+          livenessProbe:
+            httpGet: {path: /health, port: 8080}
+            initialDelaySeconds: 60
+            timeoutSeconds: 5
+            failureThreshold: 5
+          resources:
+            limits:
+              memory: 170Mi
+            requests:
+              cpu: 100m
+              memory: 70Mi
+          volumeMounts:
+            - {name: config, mountPath: /etc/coredns, readOnly: true}
+            - {name: loopguard-snapshot, mountPath: /var/lib/loopguard}
+      volumes:
+        - name: config
+          projected:
+            sources:
+              - downwardAPI:
+                  items:
+                    - path: Corefile
+                      fieldRef: {fieldPath: "metadata.annotations['loopguard/corefile']"}
+        - name: loopguard-snapshot
+          emptyDir: {sizeLimit: 128Mi}
       tolerations:
         - key: CriticalAddonsOnly
           operator: Exists
@@ -249,62 +307,6 @@ spec:
               app.kubernetes.io/name: loopguard
               app.kubernetes.io/instance: "loopguard"
               app.kubernetes.io/component: dns
-      containers:
-        - name: coredns
-          image: "loopguard:dev"
-          imagePullPolicy: IfNotPresent
-          args: [-conf, /etc/coredns/Corefile]
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              add: [NET_BIND_SERVICE]
-              drop: [ALL]
-          env:
-            - name: LOOPGUARD_FALLBACK
-              value: ""
-            - name: LOOPGUARD_SERVE_STALE
-              value: 1h
-            - name: LOOPGUARD_SNAPSHOT
-              value: /var/lib/loopguard
-            - name: GOMEMLIMIT
-              value: 153MiB
-          ports:
-            - {name: "dns", containerPort: 53, protocol: UDP}
-            - {name: "dns-tcp", containerPort: 53, protocol: TCP}
-            - {name: metrics, containerPort: 9153, protocol: TCP}
-          # Fails well within the lame-duck period: only then does kube-proxy forget the UDP flows
-          # to this pod, and a client that reuses a source port follows its old flow.
-          readinessProbe:
-            httpGet: {path: /ready, port: 8181}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 2
-          livenessProbe:
-            httpGet: {path: /health, port: 8080}
-            initialDelaySeconds: 60
-            timeoutSeconds: 5
-            failureThreshold: 5
-          resources:
-            limits:
-              memory: 170Mi
-            requests:
-              cpu: 100m
-              memory: 70Mi
-          volumeMounts:
-            - {name: config, mountPath: /etc/coredns, readOnly: true}
-            - {name: loopguard-snapshot, mountPath: /var/lib/loopguard}
-      volumes:
-        - name: config
-          projected:
-            sources:
-              - downwardAPI:
-                  items:
-                    - path: Corefile
-                      fieldRef: {fieldPath: "metadata.annotations['loopguard/corefile']"}
-        - name: loopguard-snapshot
-          emptyDir: {sizeLimit: 128Mi}
 ---
 apiVersion: batch/v1
 kind: CronJob

@@ -46,6 +46,7 @@ var (
 type testCluster struct {
 	state         string // the script's STATE: logs, kubeconfigs, each node's kubelet.yaml
 	prefix        string
+	dualStack     bool
 	started       bool
 	startErr      error
 	kubeletConfig map[string][]byte // as at start
@@ -60,32 +61,45 @@ type testCluster struct {
 var shared testCluster
 
 func TestMain(m *testing.M) {
-	shared.prefix = fmt.Sprintf("lg%d", os.Getpid())
-	shared.state = filepath.Join(os.TempDir(), "loopguard-cluster-"+shared.prefix)
-
-	// The cluster goes when this pipe closes, so also after a panic, a timeout or a signal.
-	reaper := shared.script("down-at-eof")
-	reaper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	lifeline, err := reaper.StdinPipe()
+	down, err := shared.claim(fmt.Sprintf("lg%d", os.Getpid()))
+	code := 1
 	if err == nil {
-		err = reaper.Start()
+		code = m.Run()
+		err = down()
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "starting cluster.sh:", err)
-		os.Exit(1)
-	}
-	code := m.Run()
-	lifeline.Close()
-	if err := reaper.Wait(); err != nil {
-		fmt.Fprintf(os.Stderr, "cluster.sh down failed for %s: %v\n", shared.state, err)
+		fmt.Fprintf(os.Stderr, "cluster.sh failed for %s: %v\n", shared.state, err)
 		code = 1
 	}
 	os.Exit(code)
 }
 
+// claim names the cluster. It goes when a pipe closes, so also after a panic, a timeout or a signal.
+func (c *testCluster) claim(prefix string) (down func() error, err error) {
+	c.prefix, c.state = prefix, filepath.Join(os.TempDir(), "loopguard-cluster-"+prefix)
+	reaper := c.script("down-at-eof")
+	reaper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	lifeline, err := reaper.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	return func() error { lifeline.Close(); return reaper.Wait() }, reaper.Start()
+}
+
+// dualStackCluster is one for this test alone, whose first family is IPv6.
+func dualStackCluster(t testing.TB) *testCluster {
+	c := &testCluster{dualStack: true}
+	down, err := c.claim(shared.prefix + "d")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, down()) })
+	return c.fresh(t)
+}
+
 // freshCluster returns the cluster with healthy stock CoreDNS, as kubeadm installs it.
 // The first call starts it; later ones undo what earlier tests did (see reset).
-func freshCluster(t testing.TB) *testCluster {
+func freshCluster(t testing.TB) *testCluster { return shared.fresh(t) }
+
+func (c *testCluster) fresh(t testing.TB) *testCluster {
 	t.Helper()
 	if _, err := os.Stat("/sys/fs/cgroup/memory"); err != nil {
 		harness.Missing(t, "cgroup v1, and this machine has v2: the test cluster mounts each v1 controller for its nodes. "+
@@ -95,7 +109,6 @@ func freshCluster(t testing.TB) *testCluster {
 	harness.NeedTools(t, "kubeadm", "kubelet", "kubectl", "kube-apiserver", "kube-controller-manager", "kube-scheduler",
 		"kube-proxy", "etcd", "helm", "helm3", "containerd", "ctr", "runc", "ip", "iptables", "conntrack", "dnsmasq", "dig",
 		"jq", "setcap", "busybox", "gcc", "make")
-	c := &shared
 	c.helm, c.domain, c.editor, c.outsideLoops = "helm", "cluster.local", "false", false
 	if c.started {
 		require.NoError(t, c.startErr)
@@ -123,7 +136,9 @@ func (c *testCluster) start(t testing.TB) {
 		require.NoError(t, err)
 		c.kubeletConfig[node] = config
 	}
-	c.awaitDNS(t)
+	if !c.dualStack {
+		c.awaitDNS(t)
+	}
 }
 
 // dump logs what explains most failures.
@@ -142,7 +157,7 @@ func (c *testCluster) dump(t testing.TB) {
 // script returns a call of cluster.sh for this cluster.
 func (c *testCluster) script(args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(harness.Root(), "test", "cluster", "cluster.sh"), args...)
-	cmd.Env = append(os.Environ(), "STATE="+c.state, "PREFIX="+c.prefix)
+	cmd.Env = append(os.Environ(), "STATE="+c.state, "PREFIX="+c.prefix, fmt.Sprint("DUAL_STACK=", c.dualStack))
 	return cmd
 }
 

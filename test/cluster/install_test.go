@@ -58,14 +58,21 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	c.withoutLoss(t, "the way in", func() { c.followNotes(t, mustRun(t, c.helmUpgrade(t, "-f", c.fittingValues(t))), "coredns") })
 	require.Equal(t, nodes, podNodes(c.awaitPods(t, chartReplicas, 2)))
 
-	c.withoutLoss(t, "a rollout", func() {
+	c.withoutLoss(t, "a Corefile that answers nothing, and a rollout", func() {
 		before := c.awaitPods(t, chartReplicas, 2)
-		mustRun(t, c.helmUpgrade(t, "--set", `stubDomains.corp\.example={`+privateDNS+"}"))
+		_, err := output(c.helmUpgrade(t, "--set-json", `extraDirectives=["hosts {\n192.0.2.99 legacy.test\n}"]`, "--timeout", "8s"))
+		require.Error(t, err)
+		c.doctorUntil(t, func(t *assert.CollectT, d diagnosis) {
+			assert.Contains(t, d.String(), "hosts or template without fallthrough")
+		})
+		mustRun(t, c.helmUpgrade(t, "--set", `stubDomains.corp\.example={`+privateDNS+"}", "--set-json", `hosts={"192.0.2.99": ["legacy.test", "old.corp.example"]}`))
 		after := c.awaitPods(t, chartReplicas, 2)
 		require.NotEqual(t, before[0].Labels["pod-template-hash"], after[0].Labels["pod-template-hash"])
 		require.Equal(t, nodes, podNodes(after))
 	})
-	require.NoError(t, c.resolves("n1", clusterDNS, "nas.corp.example.", privateIP))
+	for name, address := range map[string]string{"nas.corp.example.": privateIP, "legacy.test.": "192.0.2.99", "old.corp.example.": "192.0.2.99"} {
+		require.NoError(t, c.resolves("n1", clusterDNS, name, address))
+	}
 
 	// The second drain finds both replicas on its node, which is what the budget is for.
 	for _, step := range []struct{ drained, other string }{{"n1", "n2"}, {"n2", "n1"}} {
@@ -154,6 +161,7 @@ func TestChartChecksTheClusterAndTakesACorefile(t *testing.T) {
 	for fix, args := range map[string][]string{
 		"install with --namespace kube-system": {"--namespace", "default"},
 		"add it to service.selector":           {"--set", "service.selector.k8s-app=other"},
+		"where the pods would not listen":      {"--set-file", "corefile=" + filepath.Join(harness.Root(), "test", "testdata", "corefiles", "openshift.Corefile")},
 		"would get no pod":                     {"--set", "node.enabled=true,node.nodeSelector.disk=none"},
 	} {
 		_, err := output(c.helmUpgrade(t, args...))

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -31,6 +32,8 @@ type shape struct {
 	labels         map[string]string
 	udp, tcp       string            // the Service's targetPorts, in JSON
 	files, customs map[string]string // the keys of its own ConfigMap, and of coredns-custom
+	port           int               // the pods' own, if not 53
+	affinity       string            // in JSON
 }
 
 func toJSON(t *testing.T, value any) string {
@@ -59,14 +62,14 @@ func (c *testCluster) reshape(t *testing.T, s shape) {
 		{"apiVersion": "v1", "kind": "Service", "metadata": {"name": %[4]q, "namespace": "kube-system"}, "spec": {"clusterIP": %[5]q, "selector": %[6]s,
 			"ports": [{"name": "a", "port": 53, "protocol": "UDP", "targetPort": %[7]s}, {"name": "b", "port": 53, "targetPort": %[8]s}]}},
 		{"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": %[1]q, "namespace": "kube-system"}, "spec": {"replicas": 2, "selector": {"matchLabels": %[6]s},
-			"template": {"metadata": {"labels": %[6]s}, "spec": {"serviceAccountName": "coredns", "dnsPolicy": "Default",
+			"template": {"metadata": {"labels": %[6]s}, "spec": {"serviceAccountName": "coredns", "dnsPolicy": "Default", "affinity": %[13]s,
 				"containers": [{"name": "coredns", "image": %[9]q, "args": ["-conf", "/etc/coredns/Corefile"],
-					"ports": [{"name": %[10]s, "containerPort": 53, "protocol": "UDP"}, {"name": %[11]s, "containerPort": 53}],
+					"ports": [{"name": %[10]s, "containerPort": %[12]d, "protocol": "UDP"}, {"name": %[11]s, "containerPort": %[12]d}],
 					"readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 2},
 					"lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
 					"volumeMounts": [{"name": "config", "mountPath": "/etc/coredns"}, {"name": "custom", "mountPath": "/etc/coredns/custom"}]}],
 				"volumes": [{"name": "config", "configMap": {"name": %[1]q}}, {"name": "custom", "configMap": {"name": "coredns-custom", "optional": true}}]}}}}]}`,
-		s.name, toJSON(t, s.files), toJSON(t, s.customs), s.service, clusterDNS, toJSON(t, s.labels), s.udp, s.tcp, image, portName(s.udp, `"dns"`), portName(s.tcp, `"dns-tcp"`)))
+		s.name, toJSON(t, s.files), toJSON(t, s.customs), s.service, clusterDNS, toJSON(t, s.labels), s.udp, s.tcp, image, portName(s.udp, `"dns"`), portName(s.tcp, `"dns-tcp"`), cmp.Or(s.port, 53), cmp.Or(s.affinity, "{}")))
 	c.awaitRollout(t, "deployment/"+s.name)
 	c.awaitDNS(t)
 }
@@ -90,7 +93,6 @@ func (c *testCluster) refusal(t *testing.T, args ...string) (text string, flags 
 // followNotes pastes the commands that an install printed, which end with stock CoreDNS gone.
 func (c *testCluster) followNotes(t *testing.T, notes, stock string) {
 	commands := regexp.MustCompile(`(?m)^  \S.*`).FindAllString(notes, -1)
-	require.Len(t, commands, 5, notes)
 	script := strings.ReplaceAll(strings.Join(commands, "\n"), "  helm ", c.helm+" ")
 	require.Regexp(t, `kubernetes\.default\.svc\.`+c.domain+`\. is NOERROR`, c.on(t, "cp", "sh", "-ec", script))
 	c.awaitGone(t, stock)
@@ -112,9 +114,9 @@ func TestShapedLikeK3sWithADomainAndABudget(t *testing.T) {
 		c.restartKubelet(t, node)
 	}
 	corefile := strings.ReplaceAll(sample(t, "k3s.Corefile"), "cluster.local", c.domain)
-	c.reshape(t, shape{"coredns", "kube-dns", map[string]string{"k8s-app": "kube-dns"}, "53", "53",
-		map[string]string{"Corefile": corefile, "NodeHosts": "192.0.2.1 node-a\n"},
-		map[string]string{"corp.server": "corp.example:53 {\nforward . " + privateDNS + "\n}\n"}})
+	c.reshape(t, shape{name: "coredns", service: "kube-dns", labels: map[string]string{"k8s-app": "kube-dns"}, udp: "53", tcp: "53",
+		files:   map[string]string{"Corefile": corefile, "NodeHosts": "192.0.2.1 node-a\n"},
+		customs: map[string]string{"corp.server": "corp.example:53 {\nforward . " + privateDNS + "\n}\n"}})
 	c.kubectl(t, "create", "poddisruptionbudget", "coredns", "--selector="+dnsPods, "--max-unavailable=1") // as doctor advises
 
 	text, flags := c.refusal(t)
@@ -134,13 +136,14 @@ func TestShapedLikeK3sWithADomainAndABudget(t *testing.T) {
 		assert.NoError(t, c.resolves("n1", clusterDNS, "nas.corp.example.", privateIP))
 		c.drain(t, "n1")
 	})
+	c.disableAsK3s(t)
 }
 
 func TestShapedLikeTheCoreDNSChartWithHelm3(t *testing.T) {
 	c := freshCluster(t)
 	c.helm = "helm3"
 	labels := map[string]string{"app.kubernetes.io/name": "dns-coredns", "app.kubernetes.io/instance": "dns-coredns"}
-	c.reshape(t, shape{"dns-coredns", "dns-coredns", labels, `"udp-53"`, `"tcp-53"`, map[string]string{"Corefile": sample(t, "helm-chart.Corefile")}, nil})
+	c.reshape(t, shape{name: "dns-coredns", service: "dns-coredns", labels: labels, udp: `"udp-53"`, tcp: `"tcp-53"`, files: map[string]string{"Corefile": sample(t, "helm-chart.Corefile")}})
 
 	_, flags := c.refusal(t)
 	require.Len(t, flags, 8, "the name, the selector and both ports")
@@ -162,8 +165,8 @@ func TestShapedLikeTheCoreDNSChartWithHelm3(t *testing.T) {
 func TestShapedLikeKubesprayAndAKSWithoutHelmLooking(t *testing.T) {
 	c := freshCluster(t)
 	c.ourImage(t)
-	c.reshape(t, shape{"coredns", "coredns", map[string]string{"k8s-app": "kube-dns"}, "53", "53",
-		map[string]string{"Corefile": sample(t, "aks.Corefile")}, map[string]string{"a.override": "hosts {\n192.0.2.1 custom.test\nfallthrough\n}\n"}})
+	c.reshape(t, shape{name: "coredns", service: "coredns", labels: map[string]string{"k8s-app": "kube-dns"}, udp: "53", tcp: "53",
+		files: map[string]string{"Corefile": sample(t, "aks.Corefile")}, customs: map[string]string{"a.override": "hosts {\n192.0.2.1 custom.test\nfallthrough\n}\n"}})
 	text, _ := c.refusal(t)
 	assert.Contains(t, text, "--set service.name=coredns")
 	assert.Contains(t, text, `"import custom/*.override"`)

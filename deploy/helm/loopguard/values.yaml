@@ -50,6 +50,12 @@ clusterDomain: cluster.local
 # Zones with servers of their own, such as {corp.example: [192.0.2.54]}. Each may have 1,000 queries waiting.
 stubDomains: {}
 
+# Servers for all other outside names, such as [192.0.2.53]. Empty: those in each node's resolv.conf.
+upstreams: []
+
+# Host records, such as {192.0.2.99: [legacy.example.test]}.
+hosts: {}
+
 # Lines for the main block of the built-in Corefile, such as ["rewrite name old.example new.example"].
 extraDirectives: []
 
@@ -82,6 +88,12 @@ service:
   create: false
   # The kubelets' clusterDNS, for a Service that the chart makes. Empty: read from the ConfigMap kubelet-config.
   clusterIP: ""
+  # The same for a dual-stack cluster, such as [10.96.0.10, "fd00:10:96::a"].
+  clusterIPs: []
+
+# Also run a replica on every node that nodeSelector allows, for that node's own pods. It needs Kubernetes 1.34.
+# Unless the chart made the Service, run the command that Helm then prints.
+everyNode: false
 
 replicas: 2
 autoscaling:

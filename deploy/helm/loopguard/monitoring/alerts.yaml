@@ -44,6 +44,20 @@ groups:
           description: The pod's log names the clients and domains that take the most.
           runbook: docs/monitoring.md#loopguardoverloaded
 
+      # A few broken outside domains are normal, so it takes a large share, and more than a trickle.
+      - alert: LoopguardServfailShare
+        expr: |-
+          (sum by (instance) (rate(coredns_dns_responses_total{rcode="SERVFAIL"}[5m])) > 0.1)
+          / sum by (instance) (rate(coredns_dns_responses_total[5m])) > 0.1
+          and on (instance) coredns_loopguard_build_info
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.instance }} answers {{ $value | humanizePercentage }} of its queries with SERVFAIL'
+          description: If no other alert says why, look at the last change to its Corefile, and run kubectl loopguard doctor --probe.
+          runbook: docs/monitoring.md#loopguardservfailshare
+
       - alert: LoopguardFallbackActive
         expr: max without (server) (coredns_loopguard_fallback_active) == 1
         for: 5m

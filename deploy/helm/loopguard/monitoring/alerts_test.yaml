@@ -289,3 +289,26 @@ tests:
               summary: 'Prometheus reaches no replica of cluster DNS'
               description: Either cluster DNS is down, or the scrape fails. Run kubectl loopguard doctor.
               runbook: docs/monitoring.md#loopguardnoreplica
+
+  - name: a large share of SERVFAIL fires, unlike a small one, a trickle or another server's
+    interval: 1m
+    input_series:
+      - {series: 'coredns_loopguard_build_info{instance="failing"}', values: 1x12}
+      - {series: 'coredns_dns_responses_total{instance="failing", rcode="SERVFAIL"}', values: 0+600x12}
+      - {series: 'coredns_dns_responses_total{instance="failing", rcode="NOERROR"}', values: 0+600x12}
+      - {series: 'coredns_loopguard_build_info{instance="usual"}', values: 1x12}
+      - {series: 'coredns_dns_responses_total{instance="usual", rcode="SERVFAIL"}', values: 0+600x12}
+      - {series: 'coredns_dns_responses_total{instance="usual", rcode="NXDOMAIN"}', values: 0+12000x12}
+      - {series: 'coredns_loopguard_build_info{instance="idle"}', values: 1x12}
+      - {series: 'coredns_dns_responses_total{instance="idle", rcode="SERVFAIL"}', values: 0+2x12}
+      - {series: 'coredns_dns_responses_total{instance="stock", rcode="SERVFAIL"}', values: 0+600x12}
+    alert_rule_test:
+      - {alertname: LoopguardServfailShare, eval_time: 4m, exp_alerts: []}
+      - alertname: LoopguardServfailShare
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: failing}
+            exp_annotations:
+              summary: failing answers 50% of its queries with SERVFAIL
+              description: If no other alert says why, look at the last change to its Corefile, and run kubectl loopguard doctor --probe.
+              runbook: docs/monitoring.md#loopguardservfailshare

@@ -13,18 +13,33 @@
   {{- $selector := $service.spec.selector | default dict }}
   {{- if not $selector }}
 - the Service {{ $name }} has no selector, so no pod can join it: name another in service.name
-  {{- else if not (include "loopguard.selects" (list (dict "matchLabels" $selector) (include "loopguard.podLabels" . | fromYaml))) }}
+  {{- else if not (include "loopguard.selects" (list (dict "matchLabels" $selector) (include "loopguard.podLabels" (list . "dns") | fromYaml))) }}
 - the Service {{ $name }} selects {{ include "loopguard.labelQuery" $selector }}, which the pods would lack: add it to service.selector, with --set-json 'service.selector={{ toJson $selector }}'
   {{- end }}
   {{- range $service.spec.ports }}
     {{- $protocol := lower .protocol }}
-    {{- $own := dig "targetPorts" $protocol (get (dict "udp" "dns" "tcp" "dns-tcp") $protocol) $.Values.service }}
+    {{- $own := include "loopguard.portName" (list $ $protocol) }}
     {{- if ne (int .port) 53 }}
     {{- else if and (kindIs "string" .targetPort) (ne .targetPort $own) }}
 - the Service {{ $name }} sends {{ .protocol }} to a port named {{ .targetPort }}: --set service.targetPorts.{{ $protocol }}={{ .targetPort }}
-    {{- else if and (not (kindIs "string" .targetPort)) (ne (int .targetPort) 53) (not (regexMatch (printf `:%d\b` (int .targetPort)) (include "loopguard.directives" $))) }}
+    {{- else if or (kindIs "string" .targetPort) (eq (toString .targetPort) (include "loopguard.port" $)) }}
+    {{- else if or (eq (int .targetPort) 53) (not (regexMatch (printf `:%d\b` (int .targetPort)) (include "loopguard.directives" $))) }}
 - the Service {{ $name }} sends {{ .protocol }} to port {{ .targetPort }}, where the pods would not listen: set corefile to one that does
     {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- /* Not kubeVersion in Chart.yaml, which `helm template` compares with a version of its own. */}}
+{{- $least := .Values.everyNode | default false | ternary "1.34" "1.30" }}
+{{- if and .found.seesCluster (semverCompare (printf "<%s.0-0" $least) .Capabilities.KubeVersion.Version) }}
+- {{ if .Values.everyNode }}everyNode{{ else }}this chart{{ end }} needs Kubernetes {{ $least }}, and the cluster has {{ .Capabilities.KubeVersion.Version }}
+{{- end }}
+
+{{- $stock := .found.stock }}
+{{- $room := and (not .Values.everyNode) (ge (len .found.nodes) (add .Values.replicas (dig "spec" "replicas" 0 $stock))) }}
+{{- range dig "spec" "template" "spec" "affinity" "podAntiAffinity" "requiredDuringSchedulingIgnoredDuringExecution" list $stock }}
+  {{- if and $.Release.IsInstall $stock.spec.replicas (not $room) .labelSelector (include "loopguard.selects" (list .labelSelector (include "loopguard.podLabels" (list $ "dns") | fromYaml))) }}
+- the pods of deployment/{{ $stock.metadata.name }} keep other DNS pods off their nodes, which leaves too few: first take that podAntiAffinity out, with the commands that `kubectl loopguard steps in` prints
   {{- end }}
 {{- end }}
 
@@ -72,6 +87,12 @@
   {{- end }}
   {{- if and $domain (not $served) }}
 - the cluster's domain is {{ $domain }}, which the pods would not serve: --set clusterDomain={{ $domain }}{{ if .Values.corefile }}, and give it to the kubernetes line in corefile{{ end }}
+  {{- end }}
+
+  {{- range $key, $value := dict "stubDomains" "stubDomains" "upstreamNameservers" "upstreams" }}
+    {{- if and $.Release.IsInstall (contains `"` (get $.found.stockData $key)) (not (get $.Values $value)) (not $.Values.corefile) }}
+- kube-dns has {{ $key }}, which would be lost: set {{ $value }}, or to do without them, --set ignoreStockCorefile=true
+    {{- end }}
   {{- end }}
 
   {{- if and .Release.IsInstall .found.stockCorefile }}

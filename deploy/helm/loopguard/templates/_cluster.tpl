@@ -18,7 +18,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Sets .found.dnsService, whatever its name, and .found.stock and .found.stockCorefile: what else serves behind it. */}}
+{{/* Sets .found.dnsService, whatever its name, and what else serves behind it: .found.stock, and the data of its ConfigMaps. */}}
 {{- define "loopguard.lookForStock" -}}
 {{- $found := .found }}
 {{- $service := $found.service }}
@@ -32,7 +32,7 @@
     {{- end }}
   {{- end }}
 {{- end }}
-{{- $_ := merge $found (dict "dnsService" $service "stock" dict "stockCorefile" "") }}
+{{- $_ := merge $found (dict "dnsService" $service "stock" dict "stockCorefile" "" "stockData" dict) }}
 {{- with dig "spec" "selector" dict $service }}
   {{- $selector := dict "matchLabels" . }}
   {{- range $kind := list "DaemonSet" "Deployment" }}
@@ -47,6 +47,7 @@
 {{- range dig "spec" "template" "spec" "volumes" list $found.stock }}
   {{- with .configMap }}
     {{- $files := (lookup "v1" "ConfigMap" $service.metadata.namespace .name).data | default dict }}
+    {{- $_ := merge $found.stockData $files }}
     {{- with $files.Corefile }}{{ $_ := mergeOverwrite $found (dict "stockCorefile" . "stockFiles" (len $files)) }}{{ end }}
   {{- end }}
 {{- end }}
@@ -76,7 +77,7 @@
 
 {{/* The names of other disruption budgets that cover the replicas. A pod under two cannot be evicted. */}}
 {{- define "loopguard.otherBudgets" -}}
-{{- $labels := include "loopguard.podLabels" . | fromYaml }}
+{{- $labels := include "loopguard.podLabels" (list . "dns") | fromYaml }}
 {{- $names := list }}
 {{- range (lookup "policy/v1" "PodDisruptionBudget" (include "loopguard.namespace" .) "").items }}
   {{- if and (ne .metadata.name (include "loopguard.name" $)) (hasKey .spec "selector") (include "loopguard.selects" (list .spec.selector $labels)) }}
@@ -102,10 +103,19 @@
 {{- end }}
 {{- end }}
 
-{{- define "loopguard.clusterIP" -}}
+{{/* The first address of each family, as a JSON list. */}}
+{{- define "loopguard.clusterIPs" -}}
 {{- include "loopguard.look" . }}
-{{- coalesce .Values.service.clusterIP (dig "spec" "clusterIP" "" .found.service) (first (.found.kubelet.clusterDNS | default list))
-  | required (printf "the chart must make the Service %s, but cannot tell its address: set service.clusterIP to the kubelets' clusterDNS" .Values.service.name) }}
+{{- $known := concat (list .Values.service.clusterIP) (.Values.service.clusterIPs | default list) (dig "spec" "clusterIPs" list .found.service) | compact }}
+{{- $kubelet := .found.kubelet.clusterDNS | default list }}
+{{- /* A Service at another address is not the kubelets'. */}}
+{{- if or (not $known) (has (first $known) $kubelet) }}{{ $known = concat $known $kubelet }}{{ end }}
+{{- $chosen := list }}
+{{- range $known }}
+  {{- if or (not $chosen) (and (eq (len $chosen) 1) (ne (contains ":" .) (contains ":" (first $chosen)))) }}{{ $chosen = append $chosen . }}{{ end }}
+{{- end }}
+{{- $_ := first $chosen | required (printf "the chart must make the Service %s, but cannot tell its address: set service.clusterIP to the kubelets' clusterDNS" .Values.service.name) }}
+{{- toJson $chosen }}
 {{- end }}
 
 {{/* The value of LOOPGUARD_API_FALLBACK. It has no default where the Corefile sets it, or may name another cluster. */}}

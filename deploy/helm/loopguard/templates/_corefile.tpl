@@ -17,13 +17,14 @@
     }
     prometheus :9153
     loopguard
+    {{- include "loopguard.hosts" $ }}
     {{- range .Values.extraDirectives }}
     {{- . | replace "\r\n" "\n" | trim | nindent 4 }}
     {{- end }}
     {{- if .Values.customConfigMap }}
     import /etc/coredns/custom/*.override
     {{- end }}
-    forward . /etc/resolv.conf {
+    forward . {{ .Values.upstreams | default (list "/etc/resolv.conf") | join " " }} {
         max_concurrent 1000
         {{- if .Values.node.enabled }}
         # The node resolver refuses a pod network that it was not told about.
@@ -41,15 +42,38 @@ import /etc/coredns/custom/*.server
 {{- end }}
 {{- end }}
 {{- range $zone, $servers := .Values.stubDomains }}
-{{ include "loopguard.zone" $zone }}:53 {
+{{ include "loopguard.zone" $zone }}:{{ include "loopguard.port" $ }} {
     {{- include "loopguard.errors" $ | nindent 4 }}
     prometheus :9153
     loopguard
+    {{- include "loopguard.hosts" $ }}
     forward . {{ join " " $servers }} {
         max_concurrent 1000
     }
     cache 30
 }
+{{- end }}
+{{- end }}
+
+{{/* 53, unless a corefile of one's own serves the root zone only on another port. */}}
+{{- define "loopguard.port" -}}
+{{- $own := regexReplaceAll "#.*" .Values.corefile "" | trimPrefix "\ufeff" }}
+{{- $other := regexFind `(?m)^\s*(dns://)?\.:[0-9]+` $own | splitList ":" | last }}
+{{- if or (not $other) (regexMatch `(?m)^\s*(dns://)?\.(:53)?[\s,{]` $own) }}53{{ else }}{{ $other }}{{ end }}
+{{- end }}
+
+{{/* With no file, it would also serve the pod's own /etc/hosts. */}}
+{{- define "loopguard.hosts" -}}
+{{- with .Values.hosts }}
+    hosts /dev/null {
+        {{- range $address, $names := . }}
+        {{- with $names }}
+        {{ $address }} {{ join " " . }}
+        {{- end }}
+        {{- end }}
+        ttl 30
+        fallthrough
+    }
 {{- end }}
 {{- end }}
 

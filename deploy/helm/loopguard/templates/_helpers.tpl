@@ -29,16 +29,17 @@ is possible. The exception is a DNS Service that selects on the same keys, with 
 {{- range $key, $value := include "loopguard.identity" . | fromYaml }}
   {{- $taken = or $taken (ne (dig $key $value (include "loopguard.serviceSelector" (first $) | fromYaml)) $value) }}
 {{- end }}
-{{- if and $taken (eq (last .) "dns") -}}
-loopguard/instance: {{ (first .).Release.Name | quote }}
+{{- if and $taken (has (last .) (list "dns" "local")) -}}
+loopguard/{{ eq (last .) "dns" | ternary "instance" "local" }}: {{ (first .).Release.Name | quote }}
 {{- else }}
 {{- include "loopguard.identity" . }}
 {{- end }}
 {{- end }}
 
+{{/* Takes (list $ COMPONENT). */}}
 {{- define "loopguard.podLabels" -}}
-{{- merge (include "loopguard.selector" (list . "dns") | fromYaml) (include "loopguard.serviceSelector" . | fromYaml)
-  (include "loopguard.identity" (list . "dns") | fromYaml) (.Values.podLabels | default dict) | toYaml }}
+{{- merge (include "loopguard.selector" . | fromYaml) (include "loopguard.serviceSelector" (first .) | fromYaml)
+  (include "loopguard.identity" . | fromYaml) ((first .).Values.podLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* Takes (list LABEL_SELECTOR LABELS). */}}
@@ -62,7 +63,7 @@ kubeadm upgrade refuses a second Deployment with that label.
 {{- define "loopguard.labels" -}}
 {{ include "loopguard.identity" . }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
-helm.sh/chart: loopguard-{{ (first .).Chart.Version }}
+helm.sh/chart: {{ regexReplaceAll `[-_.]+$` (print "loopguard-" (first .).Chart.Version | replace "+" "_" | trunc 63) "" }}
 {{- end }}
 
 {{/* Takes (list $ COMPONENT), and names the object after the component, unless that is "dns". */}}
@@ -162,7 +163,7 @@ preference: with a softer one, the replicas could share a worker, and the rebala
 {{- /* An upgrade with --reuse-values from the first release has no serveStale. */}}
 {{- range $name, $value := dict "LOOPGUARD_SERVE_STALE" (and (dig "serveStale" true .Values.AsMap) "1h")
   "LOOPGUARD_HOST_RESOLVERS" .Values.hostResolvers "LOOPGUARD_API_FALLBACK" (include "loopguard.apiFallback" .) "LOOPGUARD_EVENTS" .Values.events
-  "LOOPGUARD_FAIR_SHARE" .Values.fairShare "LOOPGUARD_SNAPSHOT" (include "loopguard.snapshotFolder" .) }}
+  "LOOPGUARD_FAIR_SHARE" .Values.fairShare "LOOPGUARD_SELF_TEST" (include "loopguard.port" .) "LOOPGUARD_SNAPSHOT" (include "loopguard.snapshotFolder" .) }}
   {{- if $value }}{{ $own = append $own (dict "name" $name "value" (toString $value)) }}{{ end }}
 {{- end }}
 {{- $all := .Values.env | default list }}
@@ -199,6 +200,18 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+{{- end }}
+
+{{/* The name of the replicas' port for "udp" or "tcp". Takes (list $ PROTOCOL). */}}
+{{- define "loopguard.portName" -}}
+{{- dig "targetPorts" (last .) "" (first .).Values.service | default (eq (last .) "udp" | ternary "dns" "dns-tcp") }}
+{{- end }}
+
+{{/* The DNS ports of a Service. By name, each pod of a rollout to another port is reached on its own. */}}
+{{- define "loopguard.servicePorts" -}}
+{{- range $name, $protocol := dict "dns" "udp" "dns-tcp" "tcp" }}
+- {name: {{ $name }}, port: 53, protocol: {{ upper $protocol }}{{ if ne (include "loopguard.port" $) "53" }}, targetPort: {{ include "loopguard.portName" (list $ $protocol) | quote }}{{ end }}}
+{{- end }}
 {{- end }}
 
 {{/* Takes (list $ PORT). */}}

@@ -11,11 +11,17 @@
 {{- $stubs := $v.stubDomains | default dict }}
 {{- $stubServers := list }}
 {{- range $stubs }}{{ $stubServers = concat $stubServers . }}{{ end }}
+{{- $hosts := $v.hosts | default dict }}
+{{- $hostNames := list }}
+{{- range $hosts }}{{ $hostNames = concat $hostNames (. | default list) }}{{ end }}
 {{- $tag := $v.image.tag }}
 {{- range list
   (list "fallback" $v.fallback (printf `%s|/[^\s,$]+` $server) "an IP address, as in 192.0.2.53:53 or tls://192.0.2.53%dns.example, or an absolute path")
   (list "stubDomains" $stubServers $server "an IP address, as in 192.0.2.54 or 192.0.2.54:5353")
   (list "stubDomains" (keys $stubs | sortAlpha) $zone "a domain name, as in corp.example")
+  (list "upstreams" $v.upstreams $server "an IP address, as in 192.0.2.53 or 192.0.2.53:5353")
+  (list "hosts" (keys $hosts | sortAlpha) (printf "%s|%s" $v4 $v6) "an IP address, as in 192.0.2.99")
+  (list "hosts" $hostNames $zone "a host's name, as in legacy.example.test")
   (list "clusterDomain" (list $v.clusterDomain) $zone "a domain name, as in cluster.local")
   (list "node.domains" $v.node.domains $zone "a domain name, as in corp.example")
   (list "test.outsideName" (list ($v.test).outsideName | compact) $zone "a domain name, as in www.example.com")
@@ -26,6 +32,7 @@
   (list "image.tag" (kindIs "string" $tag | ternary (list $tag) list) `\w[\w.-]*(@sha256:[0-9a-f]{64})?` "a tag, as in \"1.0\"")
   (list "image.digest" (list $v.image.digest | compact) `sha256:[0-9a-f]{64}` "sha256: and 64 hex digits")
   (list "service.name" (list $v.service.name) `[a-z]([-a-z0-9]{0,61}[a-z0-9])?` "a Service's name, as in kube-dns")
+  (list "service.clusterIPs" $v.service.clusterIPs (printf "%s|%s" $v4 $v6) "an IP address, as in 10.96.0.10")
   (list "service.clusterIP" (list $v.service.clusterIP | compact) (printf "%s|%s" $v4 $v6) "an IP address, as in 10.96.0.10")
   (list "nameOverride" (list $v.nameOverride | compact) $name "lower-case letters, digits and hyphens")
   (list "fullnameOverride" (list $v.fullnameOverride | compact) $name "lower-case letters, digits and hyphens")
@@ -52,8 +59,13 @@
 - corefile has no `{{ $name }}` on port {{ $port }}, so its pods would fail their probes: add the line `{{ $name }}` to a server block
   {{- end }}
 {{- end }}
-{{- if and $v.corefile $v.extraDirectives }}
-- extraDirectives go into the built-in Corefile, which corefile replaces: write them in corefile
+{{- range list "extraDirectives" "hosts" "upstreams" }}
+  {{- if and $v.corefile (get $v .) }}
+- {{ . }} go into the built-in Corefile, which corefile replaces: write them in corefile
+  {{- end }}
+{{- end }}
+{{- if and $hosts (regexMatch `(?m)^\s*hosts\b` (join "\n" $v.extraDirectives)) }}
+- hosts and extraDirectives both add `hosts`, of which a block may have one: move those records to the value hosts
 {{- end }}
 
 {{- $zones := list (include "loopguard.zone" $v.clusterDomain) }}

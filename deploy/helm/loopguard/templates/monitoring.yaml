@@ -3,6 +3,7 @@
 
 {{- if .Values.monitoring.serviceMonitor }}
 {{- $ports := dict "dns" 9153 }}
+{{- if .Values.everyNode }}{{ $_ := set $ports "local" 9153 }}{{ end }}
 {{- if .Values.node.enabled }}{{ $_ := set $ports "node" .Values.node.ports.metrics }}{{ end }}
 {{- range $component, $port := $ports }}
 ---

@@ -5,7 +5,8 @@ kind: Job
 metadata:
   {{- include "loopguard.metadata" (list . "node-check") | nindent 2 }}
   annotations:
-    helm.sh/hook: post-install,post-upgrade
+    {{- /* As a test, --skip-tests leaves it out of the output of `helm template`, where it would be a plain Job. */}}
+    helm.sh/hook: post-install,post-upgrade{{ if not (include "loopguard.seesCluster" .) }},test{{ end }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 0

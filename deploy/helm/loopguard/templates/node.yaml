@@ -15,8 +15,7 @@ spec:
   selector:
     {{- include "loopguard.selector" (list . "dns") | nindent 4 }}
   ports:
-    - {name: dns, port: 53, protocol: UDP}
-    - {name: dns-tcp, port: 53, protocol: TCP}
+    {{- include "loopguard.servicePorts" . | trim | nindent 4 }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
