@@ -24,7 +24,7 @@ type contender struct {
 func coreDNS(name string, binary func(testing.TB) string, body string, env ...string) contender {
 	return contender{name, func(t *testing.T) *h.Process {
 		s := serverAt(t, "127.0.0.10")
-		s.Binary, s.Env = binary(t), append(env, "GOMEMLIMIT=153MiB") // as in the chart
+		s.Binary, s.Env = binary(t), append([]string{"GOMEMLIMIT=153MiB"}, env...) // as in the chart
 		return s.Serve(body, primaryIP).Process
 	}}
 }
