@@ -37,7 +37,7 @@ func (f fitter) stock() {
 	}
 	f.corefile(stock)
 	f.placement(stock)
-	if stock.Container != nil && stock.KubeDNS.Value == nil {
+	if stock.Container != nil {
 		f.process(stock)
 	}
 }
