@@ -68,6 +68,7 @@ func (w *floodWatch) start(inst *instance) {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	w.owner, w.cancel = inst, cancel
+	w.tell(time.Now(), out) // so that a reload leaves no gap in the gauge
 	// Two goroutines, so that a log that nobody reads cannot leave a filter in place.
 	go host.Every(ctx, overload.TickEvery, func(time.Time) {
 		for server, listener := range listeners {
@@ -76,7 +77,13 @@ func (w *floodWatch) start(inst *instance) {
 			}
 		}
 	})
-	go host.Every(ctx, overloadReportEvery, func(now time.Time) { w.tell(ctx, now, out) })
+	go host.Every(ctx, overloadReportEvery, func(now time.Time) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if ctx.Err() == nil {
+			w.tell(now, out)
+		}
+	})
 }
 
 func noFairShare(server string, err error) {
@@ -85,12 +92,7 @@ func noFairShare(server string, err error) {
 	}
 }
 
-func (w *floodWatch) tell(ctx context.Context, now time.Time, out report.Output) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if ctx.Err() != nil {
-		return
-	}
+func (w *floodWatch) tell(now time.Time, out report.Output) {
 	var shortages []report.Shortage
 	for _, b := range w.owner.blocks {
 		shortages = append(shortages, b.guard.Shortages()...)
