@@ -9,13 +9,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/loopguard/loopguard/internal/doctor/survey"
 )
 
 const keepsOld = `"maxUnavailable":0,"maxSurge":1}}}}' &&`
 
 func (c cluster) ownedByChart() {
 	d := &c.Deployments.Value[0]
-	d.Labels, d.Annotations = map[string]string{"app.kubernetes.io/name": "loopguard"}, map[string]string{helmRelease: "dns"}
+	d.Labels, d.Annotations = map[string]string{"app.kubernetes.io/name": "loopguard"}, map[string]string{survey.HelmRelease: "dns"}
 	d.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "helm", Time: &yesterday}, {Manager: "kube-controller-manager", Subresource: "status", Time: new(metav1.NewTime(now))}}
 }
 
@@ -89,8 +91,8 @@ func TestOwners(t *testing.T) {
 	for want, object := range map[string]metav1.ObjectMeta{
 		"":                    {Labels: dnsLabels},
 		"the DNS default":     {OwnerReferences: []metav1.OwnerReference{{Kind: "DNS", Name: "default", Controller: new(true)}}},
-		"Helm release rke2":   {Annotations: map[string]string{helmRelease: "rke2"}},
-		"HelmRelease dns":     {Annotations: map[string]string{helmRelease: "x"}, Labels: map[string]string{"helm.toolkit.fluxcd.io/name": "dns"}},
+		"Helm release rke2":   {Annotations: map[string]string{survey.HelmRelease: "rke2"}},
+		"HelmRelease dns":     {Annotations: map[string]string{survey.HelmRelease: "x"}, Labels: map[string]string{"helm.toolkit.fluxcd.io/name": "dns"}},
 		"Application system":  {Annotations: map[string]string{"argocd.argoproj.io/tracking-id": "system:apps/Deployment:kube-system/coredns"}},
 		"k3s manifest":        {Annotations: map[string]string{"objectset.rio.cattle.io/owner-name": "coredns"}},
 		"provider's settings": {Labels: map[string]string{"addonmanager.kubernetes.io/mode": "Reconcile"}},

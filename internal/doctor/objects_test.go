@@ -52,7 +52,7 @@ func TestBudgets(t *testing.T) {
 		"the newer goes":         {func(c cluster) { c.addBudget("extra", dnsLabels) }, overlap, []string{"delete poddisruptionbudget extra\n\n"}},
 		"one for all pods stays": {func(c cluster) { c.Budgets.Value[0].Name = "old"; c.addBudget("all", nil) }, overlap, []string{"delete poddisruptionbudget old\n\n"}},
 		"neither is ours to take": {func(c cluster) {
-			c.Budgets.Value[0].Annotations = map[string]string{helmRelease: "dns"}
+			c.Budgets.Value[0].Annotations = map[string]string{survey.HelmRelease: "dns"}
 			c.addBudget("all", nil)
 		}, overlap, []string{"!delete pod", "values of the Helm release dns"}},
 		"none on the chart": {func(c cluster) {

@@ -11,11 +11,7 @@ import (
 	"github.com/loopguard/loopguard/internal/finding"
 )
 
-const (
-	helmRelease   = "meta.helm.sh/release-name"
-	helmNamespace = "meta.helm.sh/release-namespace"
-	managedBy     = "app.kubernetes.io/managed-by"
-)
+const managedBy = "app.kubernetes.io/managed-by"
 
 // source says where an object's owner keeps what it writes over any change. It is empty if no owner shows.
 // key is the value that loopguard's chart has for the change, if any.
@@ -31,10 +27,10 @@ func source(object metav1.ObjectMeta, key string) string {
 	case annotations["argocd.argoproj.io/tracking-id"] != "":
 		application, _, _ := strings.Cut(annotations["argocd.argoproj.io/tracking-id"], ":")
 		return "the source of Argo CD's Application " + application
-	case annotations[helmRelease] != "" && survey.IsChart(labels) && key != "":
-		return fmt.Sprintf("the value %s of the Helm release %s", key, annotations[helmRelease])
-	case annotations[helmRelease] != "":
-		return "the values of the Helm release " + annotations[helmRelease]
+	case annotations[survey.HelmRelease] != "" && survey.IsChart(labels) && key != "":
+		return fmt.Sprintf("the value %s of the Helm release %s", key, annotations[survey.HelmRelease])
+	case annotations[survey.HelmRelease] != "":
+		return "the values of the Helm release " + annotations[survey.HelmRelease]
 	case annotations["objectset.rio.cattle.io/owner-name"] != "":
 		return fmt.Sprintf("the k3s manifest %s (the Corefile takes additions from the ConfigMap coredns-custom)", annotations["objectset.rio.cattle.io/owner-name"])
 	case labels["addonmanager.kubernetes.io/mode"] == "Reconcile":

@@ -134,7 +134,7 @@ func toJSON[T any](value T) string {
 func (e exam) rollBack(r *survey.Replica) []string {
 	pod := r.Pod
 	d := e.deployment(workload(pod))
-	if d == nil || d.Annotations[helmRelease] == "" || lastManager(d.ObjectMeta) != "helm" {
+	if d == nil || d.Annotations[survey.HelmRelease] == "" || lastManager(d.ObjectMeta) != "helm" {
 		return nil
 	}
 	olderIsReady := false
@@ -149,7 +149,7 @@ func (e exam) rollBack(r *survey.Replica) []string {
 	if !olderIsReady {
 		return nil
 	}
-	return []string{finding.Note("These pods came with the last helm upgrade. To undo it:"), e.helm("rollback", d.Annotations[helmRelease], "-n", cmp.Or(d.Annotations[helmNamespace], d.Namespace))}
+	return []string{finding.Note("These pods came with the last helm upgrade. To undo it:"), e.helm("rollback", d.Annotations[survey.HelmRelease], "-n", cmp.Or(d.Annotations[survey.HelmNamespace], d.Namespace))}
 }
 
 // lastManager names the program that last wrote an object, its status and scale aside.

@@ -7,18 +7,13 @@ import (
 	"github.com/loopguard/loopguard/internal/doctor/survey"
 )
 
-const (
-	helmRelease   = "meta.helm.sh/release-name"
-	helmNamespace = "meta.helm.sh/release-namespace"
-)
-
 // keepService frees the Service from the distribution, which would delete it with its CoreDNS. It then belongs to nobody, so an uninstall leaves it too.
 func (s *script) keepService() {
 	service := s.Service.Value
 	switch inventory := service.Annotations["config.k8s.io/owning-inventory"]; {
 	case survey.IsChart(service.Labels):
-	case service.Annotations[helmRelease] != "":
-		release, namespace := service.Annotations[helmRelease], service.Annotations[helmNamespace]
+	case service.Annotations[survey.HelmRelease] != "":
+		release, namespace := service.Annotations[survey.HelmRelease], service.Annotations[survey.HelmNamespace]
 		s.note("Removing the Helm release %s, as RKE2's --disable does, deletes the Service. Helm heeds only the release's own manifest, so", release)
 		s.note(`first give it the value service.annotations: {helm.sh/resource-policy: keep} (on RKE2, in its HelmChartConfig), and see that in`)
 		s.note("helm get manifest %s -n %s", release, namespace)

@@ -43,7 +43,7 @@ func (s *script) command(args ...string) string {
 
 func (s *script) kubectl(args ...string) { s.lines = append(s.lines, s.command(args...)) }
 
-// In returns what is left to do. Nothing in it stops a stock pod until the chart's are ready.
+// In returns what is left to do. It scales stock down only once the chart's replicas are ready.
 func In(setup *survey.Setup) ([]string, error) {
 	s, err := newScript(setup)
 	if err != nil {
@@ -98,13 +98,13 @@ func Back(setup *survey.Setup) ([]string, error) {
 	if prefers := s.Service.Value.Spec.TrafficDistribution; prefers != nil && *prefers == corev1.ServiceTrafficDistributionPreferSameNode {
 		s.kubectl("patch", "service/"+s.ServiceName, "-p", `{"spec":{"trafficDistribution":null}}`)
 	}
-	if owner := s.Chart.Object.Annotations; owner[helmRelease] != "" {
-		s.lines = append(s.lines, finding.Command("helm", "uninstall", owner[helmRelease], "-n", owner[helmNamespace]))
+	if owner := s.Chart.Object.Annotations; owner[survey.HelmRelease] != "" {
+		s.lines = append(s.lines, finding.Command("helm", "uninstall", owner[survey.HelmRelease], "-n", owner[survey.HelmNamespace]))
 	}
 	for i := first; i < len(s.lines)-1; i++ {
 		s.lines[i] += " &&"
 	}
-	if s.Chart.Object.Annotations[helmRelease] == "" {
+	if s.Chart.Object.Annotations[survey.HelmRelease] == "" {
 		s.note("If that has worked, delete the chart's objects with the tool that applied them.")
 	}
 	return s.lines, nil

@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -66,7 +65,7 @@ func BenchmarkFrozenLocalReplica(b *testing.B) {
 			continue
 		}
 		task := func(action string) {
-			c.on(b, pod.Spec.NodeName, "ctr", "-n", "k8s.io", "tasks", action, strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://"))
+			c.on(b, pod.Spec.NodeName, "ctr", "-n", "k8s.io", "tasks", action, containerID(pod))
 		}
 		task("pause")
 		frozen, s := time.Now(), c.startStream(b, pod.Spec.NodeName)

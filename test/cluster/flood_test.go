@@ -21,7 +21,7 @@ import (
 
 // networkOf returns a pod's network namespace, as a host for inNetworkOf.
 func networkOf(t *testing.T, pod corev1.Pod) string {
-	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	id := containerID(pod)
 	files, _ := filepath.Glob("/proc/[0-9]*/cgroup")
 	for _, file := range files {
 		if groups, _ := os.ReadFile(file); strings.Contains(string(groups), id) {

@@ -25,8 +25,7 @@ var outage = flag.Duration("outage", 10*time.Second, "how long the API stays dow
 
 // killContainer needs no API.
 func (c *testCluster) killContainer(t *testing.T, pod corev1.Pod) {
-	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	c.on(t, pod.Spec.NodeName, "ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", id)
+	c.on(t, pod.Spec.NodeName, "ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", containerID(pod))
 }
 
 func TestEveryContainerRestartsWithoutTheAPI(t *testing.T) {

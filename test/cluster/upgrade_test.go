@@ -30,7 +30,7 @@ func (c *testCluster) stallOnBadCorefile(t *testing.T, args ...string) {
 	time.Sleep(2 * time.Second)
 	for _, pod := range old {
 		status := pod.Status.ContainerStatuses[0]
-		c.on(t, pod.Spec.NodeName, "ctr", "-n", "k8s.io", "tasks", "kill", strings.TrimPrefix(status.ContainerID, "containerd://"))
+		c.on(t, pod.Spec.NodeName, "ctr", "-n", "k8s.io", "tasks", "kill", containerID(pod))
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
 			assert.True(t, slices.ContainsFunc(c.pods(t, chartReplicas), func(now corev1.Pod) bool {
 				return now.Name == pod.Name && podReady(now) && now.Status.ContainerStatuses[0].RestartCount > status.RestartCount

@@ -12,6 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
+// The annotations by which Helm marks a release's objects.
+const (
+	HelmRelease   = "meta.helm.sh/release-name"
+	HelmNamespace = "meta.helm.sh/release-namespace"
+)
+
 // Workloads are what is behind the DNS Service.
 type Workloads struct {
 	Stock       *Workload // nil if nothing but loopguard's chart is
