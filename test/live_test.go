@@ -3,7 +3,6 @@ package test
 import (
 	"fmt"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -161,8 +160,7 @@ func TestLoopDuringLameduck(t *testing.T) {
 	t.Parallel()
 	s, relay := h.NewServer(t), h.NewMock(t, h.AnswerAs(h.Primary))
 	s.Serve("health %s {\nlameduck 1m\n}\nloopguard {\nfallback %s\n}\nforward . %s", h.FreeAddr(t), upstream(t, h.Fallback), relay.Addr)
-	require.NoError(t, s.Signal(syscall.SIGTERM))
-	s.AwaitLine("lameduck mode")
+	s.EnterLameduck()
 	relay.Set(h.RelayTo(s.Addr))
 	require.Equal(t, h.Fallback, h.Ask(s.Addr, "example.org"))
 	s.AwaitMetric(1, "upstream_looping", "zone=.", "type=")

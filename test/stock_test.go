@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -137,8 +136,7 @@ func TestShedAnswersNothingDuringLameduck(t *testing.T) {
 	h.BesideStock(t, func(t *testing.T, s *h.Server) {
 		s.Serve("shed\nhealth %s {\nlameduck 1m\n}\nloop\nforward . %s", h.FreeAddr(t), upstream(t, h.Primary))
 		require.Equal(t, h.Primary, h.Ask(s.Addr, "example.org"))
-		require.NoError(t, s.Signal(syscall.SIGTERM))
-		s.AwaitLine("lameduck mode")
+		s.EnterLameduck()
 		require.Nil(t, h.Exchange(s.Addr, h.Query("example.org", dns.TypeA), time.Second))
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -134,4 +135,15 @@ func (s *Server) Reload(corefile string) bool {
 		return len(s.Lines(ends)) > before
 	})
 	return strings.Contains(s.Lines(ends)[before], "complete")
+}
+
+// EnterLameduck sends SIGTERM, and returns once the lameduck period has begun.
+func (s *Server) EnterLameduck() {
+	s.t.Helper()
+	// SIGTERM kills a server that has not trapped it yet, so it cannot be sent twice. A reload shows that the traps are set.
+	corefile, err := os.ReadFile(filepath.Join(s.Dir, "Corefile"))
+	require.NoError(s.t, err)
+	require.True(s.t, s.Reload(string(corefile)))
+	require.NoError(s.t, s.Signal(syscall.SIGTERM))
+	s.AwaitLine("lameduck mode")
 }
